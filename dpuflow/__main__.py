@@ -1,0 +1,3 @@
+from dpuflow.cli import main
+
+main()

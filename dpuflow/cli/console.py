@@ -1,0 +1,46 @@
+"""What the commands share: their common options, progress bars and output."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from dpuflow.progress import Progress
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of text.")]
+Board = Annotated[str | None, typer.Option("--board", help="A board profile's name or file.")]
+TargetOverride = Annotated[
+    str | None, typer.Option("--target", help="A DPU fingerprint or an arch.json, in place of the board's.")
+]
+
+
+def console(stderr: bool = False) -> Console:
+    """Markup is off, since layer and file names may hold brackets."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    from rich import progress
+
+    screen = console(stderr=True)
+    label = progress.TextColumn("{task.description}", markup=False)
+    columns = (label, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
+    with progress.Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bars:
+        shown: dict[str, progress.TaskID] = {}
+
+        def report(task: str, done: int, total: int) -> None:
+            if task not in shown:
+                shown[task] = bars.add_task(task)
+                if not screen.is_terminal:
+                    screen.print(f"{task}...")
+            bars.update(shown[task], completed=done, total=total)
+
+        yield report

@@ -1,0 +1,1 @@
+"""The DPUCZDX8G: what it is, what it runs, and how fast."""

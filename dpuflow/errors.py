@@ -1,0 +1,27 @@
+"""The errors that a user can act on. Any other exception is a fault of ours."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DpuflowError(Exception):
+    """Its message is shown as it stands, so it names the file or layer, the cause and the remedy."""
+
+    exit_status = 1
+
+
+class InputError(DpuflowError):
+    """A file, name or option that cannot be used."""
+
+    exit_status = 2
+
+
+class CheckFailed(DpuflowError):
+    """The input was understood, and a verification or a budget failed."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else all of them."""
+    names = sorted(known)
+    nearest = get_close_matches(name, names, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."

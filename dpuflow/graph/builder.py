@@ -1,0 +1,43 @@
+"""Builds a graph node by node, with shapes worked out and names kept apart."""
+
+from collections.abc import Iterable
+from itertools import count
+
+from dpuflow.errors import InputError
+from dpuflow.graph import ops
+from dpuflow.graph.graph import Graph, Node, Tensor
+
+
+class GraphBuilder:
+    def __init__(self, name: str, taken: Iterable[str] = ()) -> None:
+        self.name = name
+        self.inputs: list[Tensor] = []
+        self.nodes: list[Node] = []
+        self._taken = set(taken)
+
+    def input(self, name: str, shape: ops.Shape, fix_point: int | None = None) -> Tensor:
+        self.inputs.append(Tensor(self._unique(name), shape, fix_point))
+        return self.inputs[-1]
+
+    def add(
+        self, op: ops.Op, *inputs: Tensor, origin: str, name: str | None = None, fix_point: int | None = None
+    ) -> Tensor:
+        """Appends a node. Its tensor is called `name`, or `origin`, with a number if that is taken."""
+        try:
+            shape = op.shape(*(tensor.shape for tensor in inputs))
+        except ValueError as error:
+            raise InputError(f"{self.name}: layer '{origin}': {error}") from error
+        output = Tensor(self._unique(name or origin), shape, fix_point)
+        self.nodes.append(Node(op, tuple(tensor.name for tensor in inputs), output, origin))
+        return output
+
+    def finish(self, *outputs: Tensor) -> Graph:
+        names = tuple(tensor.name for tensor in outputs)
+        return Graph(self.name, tuple(self.inputs), tuple(self.nodes), names).pruned()
+
+    def _unique(self, wanted: str) -> str:
+        name, numbers = wanted, count(1)
+        while name in self._taken:
+            name = f"{wanted}_{next(numbers)}"
+        self._taken.add(name)
+        return name

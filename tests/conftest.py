@@ -1,0 +1,40 @@
+import contextlib
+import io
+import json
+import sys
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from dpuflow.cli import main
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+class Outcome(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str
+
+    def json(self):
+        assert self.stdout, self.stderr
+        return json.loads(self.stdout)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the command line in this process. An exception that would be a traceback fails the test."""
+
+    def run(*arguments):
+        out, err = io.StringIO(), io.StringIO()
+        with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(out):
+            patch.setattr(sys, "argv", ["dpuflow", *map(str, arguments)])
+            with contextlib.redirect_stderr(err), pytest.raises(SystemExit) as stop:
+                main()
+        return Outcome(stop.value.code or 0, out.getvalue(), err.getvalue())
+
+    return run
