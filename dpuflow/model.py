@@ -1,54 +1,147 @@
 """A trained model: its graph, how pictures go in, and what its outputs mean."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from dpuflow.graph import Graph
+
+Size = tuple[PositiveFloat, PositiveFloat]
+"""Width and height in pixels of the network's input."""
+Sizes = Annotated[tuple[Size, ...], Field(min_length=1)]
 
 
 class Spec(BaseModel):
     """Part of a recipe or a manifest."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Preprocessing(Spec):
     """The network sees `(pixel - mean) / std`, with pixels from 0 to 255 in `channels` order."""
 
     channels: Literal["rgb", "bgr", "grey"] = "rgb"
-    fit: Literal["stretch", "letterbox"] = "stretch"
-    fill: float = 127.5
+    fit: Literal["stretch", "letterbox", "letterbox_top_left", "crop"] = "stretch"
+    """`letterbox` centres the whole picture. `crop` keeps its middle, as classifiers do."""
+    fill: float = Field(127.5, ge=0, le=255)
+    """The pixel value around a letterboxed picture."""
+    truncate: bool = False
+    """Rounds a letterboxed picture's size down, as Darknet and YOLOX do."""
+    crop_fraction: float = Field(0.875, gt=0, le=1)
+    """The share of the shorter side that `crop` keeps."""
+    interpolation: Literal["bilinear", "bicubic", "area", "nearest"] = "bilinear"
+    """OpenCV's. `area` is the nearest to the smoothing resize of PIL and torchvision."""
     mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (255.0,)
+    std: tuple[PositiveFloat, ...] = (255.0,)
+
+
+class BaseHead(Spec):
+    outputs: tuple[str, ...] = ()
+    """The graph's outputs in the order in which the head reads them. By default, the graph's order."""
+
+
+class ScoringHead(BaseHead):
+    classes: PositiveInt
+    logits: bool = True
+    """False if the graph keeps the sigmoid or softmax of its scores."""
 
 
 class YoloScale(Spec):
     """One [yolo] or [region] section. Anchors are in pixels of the network's input."""
 
-    anchors: tuple[tuple[float, float], ...]
+    anchors: Sizes
     scale_xy: float = 1.0
     new_coords: bool = False
     """Darknet's `new_coords=1`. The outputs are still logits: the importer drops the last logistic."""
 
 
-class YoloHead(Spec):
+class YoloHead(BaseHead):
     """Darknet's head. Scale k decodes output k: anchors x (x, y, w, h, object, classes) channels."""
 
     kind: Literal["yolo"] = "yolo"
-    classes: int
+    classes: PositiveInt
     scales: tuple[YoloScale, ...]
     softmax: bool = False
 
 
-class RawHead(Spec):
+class Yolov5Head(BaseHead):
+    """YOLOv5 and YOLOv7: maps laid out as Darknet's. `anchors` go from the finest grid to the coarsest."""
+
+    kind: Literal["yolov5"] = "yolov5"
+    classes: PositiveInt
+    anchors: tuple[Sizes, ...]
+
+
+class YoloxHead(ScoringHead):
+    """For each grid, (x, y, w, h, object, classes) channels in one map or several.
+
+    The grids may also be flattened into one (1, cells, channels) output, in the order of `strides`.
+    """
+
+    kind: Literal["yolox"] = "yolox"
+    strides: tuple[PositiveInt, ...] = (8, 16, 32)
+
+
+class Yolov8Head(ScoringHead):
+    """For each grid, 4 x `bins` distance channels and then the classes, in one map or two."""
+
+    kind: Literal["yolov8"] = "yolov8"
+    bins: int = Field(16, ge=2)
+
+
+class FastestDetHead(ScoringHead):
+    """(object, x, y, w, h, classes) channels in one map or several."""
+
+    kind: Literal["fastestdet"] = "fastestdet"
+
+
+class SsdLevel(Spec):
+    """The priors of one feature map: every size, at the middle of every cell."""
+
+    sizes: Sizes
+    step: Size | None = None
+    """From cell to cell. By default, the input's size over the grid's."""
+    offset: float = 0.5
+    grid: tuple[PositiveInt, PositiveInt] | None = None
+    """Columns and rows. By default the map's own, or for flattened outputs the input's size over `step`."""
+
+
+class SsdHead(ScoringHead):
+    """A box map and a score map for each level, or two outputs that hold all levels, flattened.
+
+    Either way boxes come before scores. `classes` does not count the background, which is score 0.
+    """
+
+    kind: Literal["ssd"] = "ssd"
+    levels: tuple[SsdLevel, ...]
+    variances: tuple[PositiveFloat, PositiveFloat] = (0.1, 0.2)
+    """For the centre and for the size."""
+    clip: Literal["none", "corners", "sizes"] = "none"
+    """What of a prior is held to the picture: its corners (Caffe), or its centre and size (PyTorch ports)."""
+    softmax: bool = True
+
+
+class CenterNetHead(ScoringHead):
+    """(classes, w, h, x offset, y offset) channels in one map or several."""
+
+    kind: Literal["centernet"] = "centernet"
+
+
+class ClassifierHead(ScoringHead):
+    """One score for each class."""
+
+    kind: Literal["classifier"] = "classifier"
+
+
+class RawHead(BaseHead):
     """The outputs as they are."""
 
     kind: Literal["raw"] = "raw"
 
 
-Head = YoloHead | RawHead
+DetectorHead = YoloHead | Yolov5Head | YoloxHead | Yolov8Head | FastestDetHead | SsdHead | CenterNetHead
+Head = Annotated[DetectorHead | ClassifierHead | RawHead, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)
