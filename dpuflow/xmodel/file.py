@@ -1,0 +1,141 @@
+"""An .xmodel as operators and subgraphs. All are views, so fields that we do not know are kept."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from enum import IntEnum, StrEnum
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from dpuflow.errors import InputError
+from dpuflow.graph import Tensor
+from dpuflow.xmodel.attributes import Attributes
+from dpuflow.xmodel.schema import ModelMessage
+
+
+class Kind(IntEnum):
+    """What a tensor's elements are."""
+
+    INT = 0
+    XINT = 2
+    FLOAT = 4
+
+
+class Device(StrEnum):
+    USER = "USER"
+    DPU = "DPU"
+    CPU = "CPU"
+
+
+class XirOp:
+    def __init__(self, message: Any, earlier: Mapping[str, "XirOp"]) -> None:
+        self.message = message
+        self.name: str = message.name
+        self.type: str = message.type
+        self.attrs = Attributes(self.name, message.attrs)
+        self.tensor_attrs = Attributes(message.tensor.name, message.tensor.attrs)
+        self.shape: tuple[int, ...] = tuple(message.tensor.shape)
+        self.arguments = {arg.name: [earlier[name] for name in arg.ops] for arg in message.arguments}
+
+    @property
+    def tensor(self) -> Tensor:
+        stored = self.message.tensor
+        if stored.kind != Kind.XINT:
+            return Tensor(stored.name, self.shape)
+        if stored.bits != 8:
+            raise ValueError(f"'{stored.name}' has {stored.bits} bits, and the DPU computes with 8")
+        return Tensor(stored.name, self.shape, self.tensor_attrs.get("fix_point", int))
+
+    @property
+    def sources(self) -> list["XirOp"]:
+        return [op for argument in self.arguments.values() for op in argument]
+
+    def source(self, argument: str = "input") -> "XirOp":
+        if not self.arguments.get(argument):
+            raise ValueError(f"'{self.name}' has no {argument}")
+        return self.arguments[argument][0]
+
+
+class Subgraph:
+    def __init__(self, message: Any, ops: Mapping[str, XirOp], order: Mapping[str, int]) -> None:
+        self.message = message
+        self.name: str = message.name
+        self.attrs = Attributes(self.name, message.attrs)
+        self.children = [Subgraph(child, ops, order) for child in message.children]
+        if missing := [name for name in message.ops if name not in ops]:
+            raise ValueError(f"subgraph '{self.name}' lists '{missing[0]}', which is not there")
+        names = [*message.ops, *(op.name for child in self.children for op in child.ops)]
+        self.ops: list[XirOp] = [ops[name] for name in sorted(names, key=order.__getitem__)]
+
+    @property
+    def device(self) -> str:
+        return self.attrs.get("device", str, "")
+
+    def of_type(self, op_type: str) -> list[XirOp]:
+        return [op for op in self.ops if op.type == op_type]
+
+
+class Xmodel:
+    """`ops` and `subgraphs` stand in an order in which they can run."""
+
+    def __init__(self, message: Any) -> None:
+        self.message = message
+        self.name: str = message.name
+        self.attrs = Attributes(self.name, message.attrs)
+        self.ops: dict[str, XirOp] = {}
+        for op in message.ops:
+            if op.name in self.ops:
+                raise ValueError(f"two operators are named '{op.name}'")
+            try:
+                self.ops[op.name] = XirOp(op, self.ops)
+            except KeyError as error:
+                raise ValueError(f"'{op.name}' reads {error} before anything makes it") from error
+        root = Subgraph(message.root, self.ops, {name: place for place, name in enumerate(self.ops)})
+        if not self.ops or [op.name for op in root.ops] != list(self.ops):
+            raise ValueError("it is cut short, or is not an xmodel")
+        self.subgraphs = _in_running_order(root.children)
+
+    @property
+    def is_compiled(self) -> bool:
+        return any(subgraph.device for subgraph in self.subgraphs)
+
+    @property
+    def dpu_subgraphs(self) -> list[Subgraph]:
+        return [subgraph for subgraph in self.subgraphs if subgraph.device == Device.DPU]
+
+
+def _in_running_order(subgraphs: list[Subgraph]) -> list[Subgraph]:
+    owner = {op.name: place for place, subgraph in enumerate(subgraphs) for op in subgraph.ops}
+    needs = {
+        place: sorted(
+            {owner.get(source.name, place) for op in subgraph.ops for source in op.sources} - {place}
+        )
+        for place, subgraph in enumerate(subgraphs)
+    }
+    if all(need < place for place in needs for need in needs[place]):
+        return subgraphs
+    try:
+        return [subgraphs[place] for place in TopologicalSorter(needs).static_order()]
+    except CycleError as error:
+        raise ValueError("its subgraphs wait for each other") from error
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[Xmodel]:
+    """Gives the file's contents. A ValueError about them becomes an InputError that names the file."""
+    try:
+        message = ModelMessage.FromString(Path(path).read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except DecodeError as error:
+        raise InputError(f"{path}: it is cut short, or is not an xmodel") from error
+    try:
+        yield Xmodel(message)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def serialize(message: Any) -> bytes:
+    return message.SerializeToString(deterministic=True)
