@@ -1,0 +1,1 @@
+"""Writes a graph in the file formats of other tools."""

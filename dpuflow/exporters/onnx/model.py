@@ -1,0 +1,84 @@
+"""Whole ONNX models: for other tools to read, and for ONNX Runtime to run here."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper
+
+from dpuflow.exporters.onnx.operators import lower
+from dpuflow.exporters.onnx.writer import NCHW, Order, Value, Writer, plain
+from dpuflow.graph import Graph, Tensor, ops
+
+
+def export_onnx(graph: Graph) -> onnx.ModelProto:
+    """Inputs and outputs with four axes are NCHW, as in the source model. Tensors' fix points are ignored."""
+    return _model(graph, lambda rank: NCHW if rank == 4 else plain(rank))
+
+
+class FloatRunner:
+    """Computes `outputs` (any tensors; by default the graph's outputs) in float32, in the graph's own layout.
+
+    With `threads` at 0 it uses every core.
+    """
+
+    def __init__(self, graph: Graph, outputs: Iterable[str] | None = None, threads: int = 0) -> None:
+        self.outputs = tuple(dict.fromkeys(graph.outputs if outputs is None else outputs))
+        needed = graph.between(tuple(tensor.name for tensor in graph.inputs), self.outputs)
+        self._inputs = [tensor.name for tensor in needed.inputs]
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        # Idle threads would otherwise spin, and starve whatever runs between two calls.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        serialized = _model(needed, plain).SerializeToString()
+        self._session = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
+
+    def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        feed = {name: np.asarray(inputs[name], np.float32, order="C") for name in self._inputs}
+        return dict(zip(self.outputs, self._session.run(self.outputs, feed), strict=True))
+
+
+def _model(graph: Graph, edge_order: Callable[[int], Order]) -> onnx.ModelProto:
+    out = Writer(graph)
+    body = out.model.graph
+    body.name = graph.name or "model"
+    for tensor in graph.inputs:
+        order = edge_order(len(tensor.shape))
+        out.define(tensor.name, Value(tensor.name, order))
+        body.input.append(_declaration(tensor, order))
+    for node in graph.nodes:
+        if not isinstance(node.op, ops.Const):  # each reader writes a constant in the order that it needs
+            out.stem = node.name
+            out.define(node.name, lower(node.op, out, *node.inputs))
+    _write_outputs(out, edge_order)
+    out.model.opset_import.add(version=out.opset)
+    out.model.ir_version = helper.find_min_ir_version_for(out.model.opset_import)
+    return out.model
+
+
+def _write_outputs(out: Writer, edge_order: Callable[[int], Order]) -> None:
+    """Gives the values that hold the outputs their tensors' names."""
+    body, renamed = out.model.graph, dict[str, str]()
+    edges = [out.graph.tensors[name] for name in dict.fromkeys(out.graph.outputs)]
+    body.output.extend(_declaration(tensor, edge_order(len(tensor.shape))) for tensor in edges)
+    not_computed = {tensor.name for tensor in out.graph.inputs}
+    not_computed.update(node.name for node in out.graph.nodes if isinstance(node.op, ops.Const))
+    constants = {initializer.name for initializer in body.initializer}
+    for tensor in edges:
+        out.stem = tensor.name
+        value = out.read(tensor.name, edge_order(len(tensor.shape)))
+        if value == tensor.name:
+            continue
+        if value in renamed or value in constants or not_computed & {value, tensor.name}:
+            value = out.node("Identity", value)
+        renamed[value] = tensor.name
+    for node in body.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+        node.output[:] = [renamed.get(name, name) for name in node.output]
+
+
+def _declaration(tensor: Tensor, order: Order) -> onnx.ValueInfoProto:
+    shape = [int(tensor.shape[axis]) for axis in order]
+    return helper.make_tensor_value_info(tensor.name, onnx.TensorProto.FLOAT, shape)
