@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,6 +16,11 @@ Board = Annotated[str | None, typer.Option("--board", help="A board profile's na
 TargetOverride = Annotated[
     str | None, typer.Option("--target", help="A DPU fingerprint or an arch.json, in place of the board's.")
 ]
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A recipe's name, a recipe file or a model file.")
+]
+Weights = Annotated[Path | None, typer.Option("--weights", help="Trained weights, in place of the recipe's.")]
+Size = Annotated[str | None, typer.Option("--size", metavar="WxH", help="The input's width and height.")]
 
 
 def console(stderr: bool = False) -> Console:

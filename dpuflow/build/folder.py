@@ -1,0 +1,52 @@
+"""A build folder: reading one."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from dpuflow.build.manifest import FORMAT, MANIFEST, VERSION, Manifest
+from dpuflow.errors import InputError
+from dpuflow.folders import sha256_of
+from dpuflow.settings import read_text, validated
+
+
+@dataclass(frozen=True)
+class Build:
+    folder: Path
+    manifest: Manifest
+
+    def file(self, name: str) -> Path:
+        if name not in self.manifest.files:
+            raise InputError(f"{self.folder}: this build has no {name}")
+        return self.folder / name
+
+
+def open_build(folder: str | Path) -> Build:
+    """Reads the manifest, and refuses a build whose files are not the ones that were verified."""
+    folder = Path(folder)
+    manifest = validated(_manifest_document(folder), Manifest, folder / MANIFEST)
+    for name, digest in manifest.files.items():
+        if Path(name).name != name or not (folder / name).is_file():
+            raise InputError(f"{folder}: the build has lost its file {name}; build it again")
+        if sha256_of(folder / name) != digest:
+            raise InputError(f"{folder / name}: has changed since it was built and verified; build it again")
+    return Build(folder, manifest)
+
+
+def _manifest_document(folder: Path) -> dict[str, object]:
+    path = folder / MANIFEST
+    if not path.is_file():
+        cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        raise InputError(f"{folder}: is not a build: {cause}. `dpuflow build` makes one")
+    try:
+        document = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: is not valid JSON: {error}") from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError(f"{path}: is not the manifest of a dpuflow build")
+    if document.get("version") != VERSION:
+        raise InputError(
+            f"{path}: has format version {document.get('version')}, and this dpuflow reads {VERSION}; "
+            "build it again, or use the dpuflow that made it"
+        )
+    return document

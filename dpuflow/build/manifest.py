@@ -1,0 +1,48 @@
+"""manifest.json: what a build is for, how to run it, and what happened on the way."""
+
+from typing import Any, Literal
+
+from dpuflow.boards import Fingerprint
+from dpuflow.model import Head, Preprocessing, Spec
+
+FORMAT = "dpuflow-build"
+VERSION = 1
+
+MANIFEST = "manifest.json"
+COMPILED = "model.xmodel"
+QUANTIZED = "quantized.xmodel"
+FLOAT = "float.onnx"
+TEST_TENSORS = "test.npz"
+
+
+class BoardRecord(Spec):
+    name: str
+    release: str | None
+    cores: int
+    clock_mhz: float
+
+
+class TargetRecord(Spec):
+    name: str
+    fingerprint: Fingerprint
+
+
+class Manifest(Spec):
+    format: Literal["dpuflow-build"] = "dpuflow-build"
+    version: Literal[1] = 1
+    dpuflow: str
+    name: str
+    board: BoardRecord
+    target: TargetRecord
+    precision: Literal["int8"] = "int8"
+    compiler: str
+    size: tuple[int, int]
+    preprocessing: Preprocessing
+    head: Head
+    classes: tuple[str, ...] | None
+    summary: dict[str, Any]
+    plan: dict[str, Any]
+    float_plan: dict[str, Any] | None
+    """The same steps around float.onnx. None for a model that came already quantized."""
+    files: dict[str, str]
+    """The SHA-256 of every other file in the folder."""

@@ -1,0 +1,66 @@
+"""Output folders that appear whole or not at all, and that never swallow a user's file."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dpuflow.errors import InputError
+
+Ownership = Callable[[Path], Collection[str]]
+"""Names the entries of a folder that an earlier run of the same command wrote."""
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_replaceable(folder: Path, owned: Ownership) -> None:
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest}: is a file, and the output needs a folder; choose another with -o")
+        entries = {entry.name for entry in folder.iterdir()} if folder.exists() else set()
+        foreign = sorted(entries - set(owned(folder))) if entries else []
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write here: {error.strerror}") from error
+    if foreign:
+        shown = ", ".join(foreign[:3]) + (f" and {len(foreign) - 3} more" if foreign[3:] else "")
+        raise InputError(
+            f"{folder}: replacing it would lose {shown}. Move that away, or choose another folder with -o"
+        )
+    if folder.resolve() == Path.cwd():
+        raise InputError(f"{folder}: is the working folder, and cannot be replaced; choose another with -o")
+
+
+@contextmanager
+def replacing(folder: Path, owned: Ownership) -> Iterator[Path]:
+    """Yields an empty folder, which takes the place of `folder` if the block ends well."""
+    check_replaceable(folder, owned)
+    final = folder.resolve()
+    # Missing parents are made last, so that a failure leaves none behind.
+    nearest = next(parent for parent in final.parents if parent.is_dir())
+    try:
+        with tempfile.TemporaryDirectory(prefix=".dpuflow-", dir=nearest) as scratch:
+            new, old = Path(scratch, "new"), Path(scratch, "old")
+            new.mkdir()
+            yield new
+            check_replaceable(folder, owned)
+            final.parent.mkdir(parents=True, exist_ok=True)
+            _swap(new, final, old)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write here: {error.strerror}") from error
+
+
+def _swap(new: Path, final: Path, old: Path) -> None:
+    try:
+        if final.exists():
+            shutil.copymode(final, new)
+            final.rename(old)
+        new.rename(final)
+    finally:
+        if old.exists() and not final.exists():
+            old.rename(final)

@@ -1,0 +1,81 @@
+"""Fetches a recipe's weights and calibration images once, checks their hashes and keeps them."""
+
+import logging
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+import platformdirs
+import pooch
+import requests
+
+from dpuflow.errors import InputError
+from dpuflow.progress import Progress, silent
+from dpuflow.recipes.format import Weights
+from dpuflow.settings import read_text, validated
+
+_CONNECT_AND_READ_SECONDS = (10, 60)
+_CONNECTIONS = 8
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("DPUFLOW_CACHE") or platformdirs.user_cache_dir("dpuflow"))
+
+
+def download_weights(weights: Weights, progress: Progress = silent) -> Path:
+    progress("Fetching the weights", 0, 1)
+    path = _fetch(weights, "the weights", "Get the file another way and pass it with --weights.")
+    progress("Fetching the weights", 1, 1)
+    return path
+
+
+def download_images(listing: Path, progress: Progress = silent) -> list[Path]:
+    def fetch(source: Weights) -> Path:
+        return _fetch(source, "a calibration image", "Pass a folder of your own images with --calib.")
+
+    first, *others = _listed(listing)
+    task, total = "Fetching the calibration images", len(others) + 1
+    progress(task, 0, total)
+    # One image goes first, so that a machine with no network waits for one failure and not for many.
+    paths = [fetch(first)]
+    with ThreadPoolExecutor(_CONNECTIONS) as pool:
+        for path in pool.map(fetch, others):
+            paths.append(path)
+            progress(task, len(paths), total)
+    return paths
+
+
+def _listed(listing: Path) -> list[Weights]:
+    rows = [line.split() for line in read_text(listing).splitlines()]
+    rows = [row for row in rows if row and not row[0].startswith("#")]
+    if not rows or min(map(len, rows)) < 2:
+        raise InputError(f"{listing}: needs an image's address and its SHA-256 on each line")
+    return [validated({"urls": row[:-1], "sha256": row[-1]}, Weights, listing) for row in rows]
+
+
+def _fetch(source: Weights, what: str, remedy: str) -> Path:
+    pooch.get_logger().setLevel(logging.WARNING)
+    name = f"{str(source.sha256)[:16]}-{PurePosixPath(urlsplit(source.urls[0]).path).name}"
+    downloader = pooch.HTTPDownloader(timeout=_CONNECT_AND_READ_SECONDS, chunk_size=1 << 16)
+    failures = []
+    for url in source.urls:
+        try:
+            return Path(pooch.retrieve(url, source.sha256, name, cache_folder(), downloader=downloader))
+        except requests.HTTPError as error:
+            failures.append(f"{url}: the server answered {error.response.status_code}")
+        except requests.RequestException:
+            failures.append(f"{url}: no connection, or it broke off")
+        except ValueError:
+            failures.append(f"{url}: its SHA-256 is not {source.sha256}")
+        except OSError as error:
+            raise InputError(
+                f"{cache_folder()}: cannot keep downloads here ({error.strerror or 'no permission'}); "
+                "set DPUFLOW_CACHE to another folder"
+            ) from error
+    raise InputError(_indented(f"cannot download {what}:", failures, remedy))
+
+
+def _indented(first: str, middle: Sequence[str], last: str) -> str:
+    return "\n".join([first, *(f"  {line}" for line in middle), last])

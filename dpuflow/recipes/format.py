@@ -1,0 +1,169 @@
+"""The recipe file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from dpuflow.errors import InputError, suggestion
+from dpuflow.model import Head, Preprocessing, Spec
+from dpuflow.resources import data_folder
+from dpuflow.settings import RelativePath, beside_the_file, read_text, read_toml
+
+MAX_SIDE = 8192
+COCO_IMAGES = "coco-train2017"
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    """(width, height) from `WxH`, or from the one side of a square."""
+    match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX\u00d7]\s*(\d{1,9})\s*)?", text)
+    if not match:
+        raise InputError(f"'{text}' is not a size; give WIDTHxHEIGHT, such as 416x416")
+    size = int(match[1]), int(match[2] or match[1])
+    if min(size) < 1 or max(size) > MAX_SIDE:
+        raise InputError(f"the size '{text}' is out of range; each side is from 1 to {MAX_SIDE}")
+    return size
+
+
+def _size(value: object) -> tuple[int, int]:
+    try:
+        return parse_size(str(value))
+    except InputError as error:
+        raise ValueError(str(error)) from error
+
+
+def _class_names(value: object, info: ValidationInfo) -> object:
+    if not isinstance(value, str):
+        return value
+    return [line.strip() for line in read_text(beside_the_file(value, info)).splitlines() if line.strip()]
+
+
+def _image_list(value: object, info: ValidationInfo) -> Path:
+    if value == COCO_IMAGES:
+        return coco_image_list()
+    return beside_the_file(str(value), info)
+
+
+def coco_image_list() -> Path:
+    return data_folder("model_recipes") / f"{COCO_IMAGES}.txt"
+
+
+class TorchClass(NamedTuple):
+    source: Path
+    name: str
+
+
+def _torch_class(value: object, info: ValidationInfo) -> TorchClass:
+    source, _, name = str(value).rpartition(":")
+    if not (source.endswith(".py") and name.isidentifier()):
+        raise ValueError(f"{value!r} is not of the form 'file.py:Class'")
+    return TorchClass(beside_the_file(source, info), name)
+
+
+def _url(text: str) -> str:
+    if not re.fullmatch(r"https?://\S+", text.strip()):
+        raise ValueError(f"{text!r} is not an http or https address")
+    return text.strip()
+
+
+def _sha256(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{64}", digest := text.strip().lower()):
+        raise ValueError(f"{text!r} is not a SHA-256, which has 64 hexadecimal digits")
+    return digest
+
+
+Url = Annotated[str, AfterValidator(_url)]
+Sha256 = Annotated[str, AfterValidator(_sha256)]
+
+
+class Topology(Spec):
+    file: RelativePath | None = None
+    builder: str | None = None
+    """A module of dpuflow.recipes.topologies."""
+    module: Annotated[TorchClass, BeforeValidator(_torch_class)] | None = None
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if [self.file, self.builder, self.module].count(None) != 2:
+            raise ValueError("give exactly one of file, builder and module")
+        if self.file and self.arguments:
+            raise ValueError("arguments go to a builder or a module, and a file takes none")
+        return self
+
+
+class Weights(Spec):
+    file: RelativePath | None = None
+    urls: tuple[Url, ...] = ()
+    """Mirrors of one file, tried in order."""
+    sha256: Sha256 | None = None
+    key: str | None = None
+    """Where the state dict lies within a PyTorch checkpoint."""
+    hint: str = ""
+    """Where to get weights that cannot be downloaded."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.file and self.urls:
+            raise ValueError("give a file or urls, not both")
+        if self.urls and not self.sha256:
+            raise ValueError("urls need the sha256 of their file")
+        return self
+
+
+class Calibration(Spec):
+    folder: RelativePath | None = None
+    images: Annotated[Path, BeforeValidator(_image_list)] | None = None
+    """A list of downloads: an address and a SHA-256 on each line."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.folder and self.images:
+            raise ValueError("give a folder or a list of images, not both")
+        return self
+
+
+class Recipe(Spec):
+    version: Literal[1] = 1
+    name: str = ""
+    """By default, the file's."""
+    description: str = ""
+    size: Annotated[tuple[int, int], BeforeValidator(_size)] | None = None
+    classes: Annotated[tuple[str, ...], BeforeValidator(_class_names), Field(min_length=1)] | None = None
+    topology: Topology
+    weights: Weights = Weights()
+    preprocessing: Preprocessing | None = None
+    head: Annotated[Head, Field(discriminator="kind")] | None = None
+    calibration: Calibration = Calibration()
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.size is None and not self.topology.file:
+            raise ValueError('a builder or a module needs the size of its input, as in size = "224x224"')
+        if self.weights.key and not self.topology.module:
+            raise ValueError("'weights.key' is only for the checkpoint of a topology.module")
+        return self
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in data_folder("model_recipes").glob("*.toml"))
+
+
+def find_recipe(model: str | Path | Recipe) -> Recipe:
+    """The recipe for a MODEL argument. A bare model file gets one that names nothing else."""
+    if isinstance(model, Recipe):
+        return model
+    path = Path(model)
+    if str(model).lower() in recipe_names():
+        path = data_folder("model_recipes") / f"{str(model).lower()}.toml"
+    if path.suffix.lower() == ".toml":
+        recipe = read_toml(path, Recipe)
+        return recipe.model_copy(update={"name": recipe.name or path.stem})
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; give a recipe or a model file")
+    if path.exists():
+        return Recipe(name=path.stem, topology=Topology(file=path))
+    if path.suffix[1:2].isalpha() or len(path.parts) > 1:
+        raise InputError(f"{path}: no such file")
+    raise InputError(f"unknown model '{model}'. {suggestion(str(model).lower(), recipe_names())}")
