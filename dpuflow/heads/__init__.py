@@ -1,0 +1,80 @@
+"""What a head makes of a graph's outputs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dpuflow.errors import InputError, suggestion
+from dpuflow.graph import Graph, Tensor
+from dpuflow.heads.detectors import lay_out
+from dpuflow.heads.layout import Field, Layout, Misfit
+from dpuflow.model import ClassifierHead, DetectorHead, Head, RawHead
+
+FLAT_LOGIT = 8.0
+"""Beyond it, a sigmoid is within 0.0004 of its end."""
+_TELLING = {"sigmoid": FLAT_LOGIT, "tanh": FLAT_LOGIT / 2, "exp": FLAT_LOGIT}
+
+
+class OutputRange(NamedTuple):
+    """Arrays along an output's last axis. Values beyond `low` or `high` decode much as those do."""
+
+    low: np.ndarray
+    high: np.ndarray
+    is_score: np.ndarray
+    """False for a box's channels, which matter only in cells where a score is high."""
+
+
+def head_outputs(head: Head, graph: Graph) -> list[Tensor]:
+    for name in head.outputs:
+        if name not in graph.outputs:
+            raise InputError(f"{graph.name} has no output '{name}'. {suggestion(name, graph.outputs)}")
+    return [graph.tensors[name] for name in head.outputs or graph.outputs]
+
+
+def box_layout(head: DetectorHead, graph: Graph) -> Layout:
+    _, height, width, _ = graph.inputs[0].shape
+    try:
+        return lay_out(head, head_outputs(head, graph), (width, height))
+    except Misfit as misfit:
+        raise _refusal(head, graph, str(misfit)) from misfit
+
+
+def check_head(head: Head, graph: Graph) -> None:
+    """Raises InputError unless the head can decode the graph's outputs."""
+    outputs = head_outputs(head, graph)
+    if isinstance(head, ClassifierHead):
+        if [tensor.size for tensor in outputs] != [head.classes]:
+            raise _refusal(head, graph, f"one output of {head.classes} scores")
+    elif not isinstance(head, RawHead):
+        box_layout(head, graph)
+
+
+def output_ranges(head: Head, graph: Graph) -> dict[str, OutputRange]:
+    channels = {name: graph.tensors[name].shape[-1] for name in graph.outputs}
+    ranges = {
+        name: OutputRange(np.full(count, -np.inf), np.full(count, np.inf), np.ones(count, bool))
+        for name, count in channels.items()
+    }
+    if isinstance(head, ClassifierHead | RawHead):
+        return ranges
+    for level in box_layout(head, graph).levels:
+        for role, field in level.fields.items():
+            _narrow(ranges[field.tensor], field, role in ("object", "classes"))
+    return ranges
+
+
+def _narrow(output: OutputRange, field: Field, is_score: bool) -> None:
+    columns = np.arange(len(output.low)) % field.stride - field.column
+    own = (columns >= 0) & (columns < field.width)
+    bound = _TELLING.get(field.curve, np.inf) / field.scale
+    # A power below 1 lifts small scores, so that lower logits still tell.
+    output.low[own], output.high[own] = -bound / min(field.power, 1), bound
+    output.is_score[own] = is_score
+
+
+def _refusal(head: Head, graph: Graph, needed: str) -> InputError:
+    given = ", ".join(f"'{tensor.name}' {tensor.shape}" for tensor in head_outputs(head, graph))
+    return InputError(
+        f"{graph.name}: the {head.kind} head needs {needed}. The outputs are {given}, channels last. "
+        "Check the head's kind, classes and anchors."
+    )

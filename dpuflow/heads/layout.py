@@ -1,0 +1,118 @@
+"""Where a detector's numbers lie in its outputs, in the terms of the runtime's one box decoder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from dpuflow.graph import Tensor
+
+Curve = Literal["identity", "sigmoid", "tanh", "exp", "softmax"]
+Role = Literal["centre", "size", "distances", "object", "classes"]
+
+
+class Misfit(Exception):
+    """What a head needs and the outputs do not give."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """`width` numbers at `start + row*stride + column`. Each means `gain * curve(scale*x)**power + bias`."""
+
+    tensor: str
+    start: int
+    stride: int
+    column: int
+    width: int
+    curve: Curve = "identity"
+    scale: float = 1.0
+    power: float = 1.0
+    gain: float = 1.0
+    bias: float = 0.0
+
+
+@dataclass(frozen=True)
+class Level:
+    """A row for each prior of each cell. Pairs are (x, y), in pixels of the network's input."""
+
+    grid: tuple[int, int]
+    step: tuple[float, float]
+    priors: tuple[tuple[float, float], ...]
+    fields: dict[Role, Field]
+    offset: float = 0.0
+    reach: Literal["step", "prior"] = "step"
+    """The unit in which a centre moves away from its cell."""
+    clip: str = "none"
+
+
+@dataclass(frozen=True)
+class Layout:
+    levels: tuple[Level, ...]
+    background: bool = False
+    """Score 0 is no class."""
+    best_only: bool = False
+    peaks: bool = False
+    """Only a score that none of its eight neighbours beats counts."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The outputs that cover one grid, as if they were joined along their channels."""
+
+    size: tuple[int, int]
+    blocks: tuple[Field, ...]
+
+    def split(self, *widths: int) -> list[Field]:
+        if sum(widths) != (given := sum(block.width for block in self.blocks)):
+            raise Misfit(f"{sum(widths)} values for each box of the {self._label} grid, which has {given}")
+        fields, blocks = [], list(self.blocks)
+        for width in widths:
+            block = blocks.pop(0)
+            if width > block.width:
+                raise Misfit(f"{width} values side by side where '{block.tensor}' has {block.width}")
+            fields.append(replace(block, width=width))
+            if width < block.width:
+                blocks.insert(0, replace(block, column=block.column + width, width=block.width - width))
+        return fields
+
+    def step(self, size: tuple[int, int]) -> tuple[float, float]:
+        return size[0] / self.size[0], size[1] / self.size[1]
+
+    @property
+    def _label(self) -> str:
+        return f"{self.size[0]}x{self.size[1]}"
+
+
+def grid_of(maps: Sequence[Tensor], anchors: int = 1) -> Grid:
+    if any(len(tensor.shape) != 4 or tensor.shape[:3] != maps[0].shape[:3] for tensor in maps):
+        raise Misfit("feature maps, of one size for each grid")
+    if any(tensor.shape[3] % anchors for tensor in maps):
+        raise Misfit(f"the channels of '{maps[0].name}' to divide among {anchors} anchors")
+    widths = {tensor.name: tensor.shape[3] // anchors for tensor in maps}
+    blocks = tuple(Field(name, 0, width, 0, width) for name, width in widths.items())
+    return Grid((maps[0].shape[2], maps[0].shape[1]), blocks)
+
+
+def maps_by_grid(outputs: Sequence[Tensor]) -> list[list[Tensor]]:
+    """The finest grid first."""
+    groups: dict[tuple[int, ...], list[Tensor]] = {}
+    for tensor in sorted(outputs, key=lambda tensor: -tensor.size // tensor.shape[-1]):
+        groups.setdefault(tensor.shape[:-1], []).append(tensor)
+    return list(groups.values())
+
+
+def flattened_grids(
+    outputs: Sequence[Tensor], sizes: Sequence[tuple[int, int]], anchors: Sequence[int]
+) -> list[Grid]:
+    """The grids of outputs that each hold all rows, one grid after another."""
+    counts = [columns * rows * count for (columns, rows), count in zip(sizes, anchors, strict=True)]
+    total = sum(counts)
+    if any(tensor.size % total or (tensor.shape[-1] == total != tensor.size) for tensor in outputs):
+        raise Misfit(f"outputs with {total} rows, one for each box")
+    widths = {tensor.name: tensor.size // total for tensor in outputs}
+    return [
+        Grid(
+            size,
+            tuple(Field(name, sum(counts[:k]) * width, width, 0, width) for name, width in widths.items()),
+        )
+        for k, size in enumerate(sizes)
+    ]

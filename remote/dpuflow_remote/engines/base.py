@@ -1,0 +1,21 @@
+"""What the interpreter needs from an accelerator."""
+
+from abc import ABC, abstractmethod
+from typing import Callable, List
+
+from ..plan import Arrays, Plan, Step
+
+
+class Engine(ABC):
+    """Runs one engine step, for one thread. Tensors go in and out by name, as the plan describes them."""
+
+    @abstractmethod
+    def run(self, inputs: Arrays) -> Arrays:
+        """The outputs must stay valid after the next call."""
+
+    def run_batch(self, batch: List[Arrays]) -> List[Arrays]:
+        """An accelerator that takes several frames at once overrides this."""
+        return [self.run(inputs) for inputs in batch]
+
+
+EngineOpener = Callable[[Step, Plan], Engine]

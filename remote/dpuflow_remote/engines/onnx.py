@@ -1,0 +1,37 @@
+"""ONNX Runtime on the CPU."""
+
+from typing import List, Union
+
+import numpy as np
+
+from ..errors import RunError
+from ..plan import Arrays
+from .base import Engine
+
+
+def to_nchw(values: np.ndarray) -> np.ndarray:
+    return values.transpose(0, 3, 1, 2) if values.ndim == 4 else values
+
+
+def to_nhwc(values: np.ndarray) -> np.ndarray:
+    return values.transpose(0, 2, 3, 1) if values.ndim == 4 else values
+
+
+class OnnxEngine(Engine):
+    """`model` is a path or a file's content. With no `threads` it takes every core."""
+
+    def __init__(self, model: Union[str, bytes], outputs: List[str], threads: int = 0) -> None:
+        try:
+            import onnxruntime
+        except ImportError as error:
+            raise RunError("this build runs on ONNX Runtime: pip install onnxruntime") from error
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        self._outputs = outputs
+
+    def run(self, inputs: Arrays) -> Arrays:
+        feed = {name: np.ascontiguousarray(to_nchw(values)) for name, values in inputs.items()}
+        outputs = self._session.run(self._outputs, feed)
+        return {name: np.ascontiguousarray(to_nhwc(values)) for name, values in zip(self._outputs, outputs)}

@@ -1,0 +1,28 @@
+"""A build or a deployed package, ready to predict."""
+
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Union
+
+from .boxes import Thresholds
+from .engines import open_engine
+from .interpreter import Interpreter
+from .plan import load_plan
+
+_DEFAULTS = Thresholds()
+
+
+class Model(Interpreter):
+    """Runs on this machine's accelerator. Make one for each thread."""
+
+    def __init__(
+        self,
+        path: Union[str, PathLike],
+        confidence: float = _DEFAULTS.confidence,
+        nms: float = _DEFAULTS.nms,
+        limit: int = _DEFAULTS.limit,
+    ) -> None:
+        folder = Path(path)
+        plan = load_plan(folder)
+        super().__init__(plan, partial(open_engine, folder), Thresholds(confidence, nms, limit))
