@@ -1,0 +1,82 @@
+"""The values of constant operators, wherever the file keeps them."""
+
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from dpuflow.graph import ops
+from dpuflow.xmodel.file import Kind, XirOp, Xmodel
+from dpuflow.xmodel.programs import segment_data
+
+FIX_TYPES = ("fix", "float2fix")
+
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "DPU_ROUND": lambda values: np.floor(values + 0.5),
+    "STD_ROUND": lambda values: np.trunc(values + np.copysign(0.5, values)),
+    "PY3_ROUND": np.rint,
+}
+_ELEMENTS = {(Kind.XINT, 8): "i1", (Kind.FLOAT, 32): "<f4", (Kind.INT, 32): "<i4", (Kind.INT, 64): "<i8"}
+
+
+def fix_point_of(op: XirOp) -> int | None:
+    if op.type not in FIX_TYPES:
+        return op.tensor.fix_point
+    if op.attrs.get("bit_width", int) != 8 or not op.attrs.get("if_signed", bool):
+        raise ValueError(f"'{op.name}' does not quantize to signed 8 bits, which is all the DPU takes")
+    return op.attrs.get("fix_point", int)
+
+
+def is_constant(op: XirOp) -> bool:
+    while op.type in (*FIX_TYPES, "fix2float"):
+        op = op.source()
+    return op.type in ("const", "const-fix")
+
+
+def is_in_segment(op: XirOp) -> bool:
+    return op.type == "const-fix" and not op.attrs.get("data", bytes, b"")
+
+
+class Constants:
+    def __init__(self, model: Xmodel) -> None:
+        self._owners = {op.name: subgraph for subgraph in model.dpu_subgraphs for op in subgraph.ops}
+        self._segments: dict[tuple[str, int], memoryview] = {}
+
+    def value(self, op: XirOp) -> ops.Parameter:
+        if not is_constant(op):
+            raise ValueError(f"its parameter '{op.name}' is not a constant")
+        if op.type == "fix2float":
+            return self.value(op.source())
+        fix_point = fix_point_of(op)
+        if op.type in FIX_TYPES:
+            return _quantize(self.value(op.source()), fix_point or 0, op.attrs.get("round_mode", str))
+        values = self._stored(op)
+        return ops.Parameter(values if fix_point is not None else values.astype(np.float32), fix_point)
+
+    def _stored(self, op: XirOp) -> np.ndarray:
+        element = _ELEMENTS.get((op.message.tensor.kind, op.message.tensor.bits))
+        if element is None:
+            raise ValueError(f"the constant '{op.name}' has an element type that dpuflow does not read")
+        size = prod(op.shape) * np.dtype(element).itemsize
+        data = self._from_segment(op)[:size] if is_in_segment(op) else op.attrs.get("data", bytes)
+        if len(data) != size:
+            raise ValueError(f"the constant '{op.name}' needs {size} bytes, and has {len(data)}")
+        return np.frombuffer(data, element).reshape(op.shape).copy()
+
+    def _from_segment(self, op: XirOp) -> memoryview:
+        address = op.tensor_attrs.get("ddr_addr", int)
+        if op.name not in self._owners or address < 0:
+            raise ValueError(f"the constant '{op.name}' has no data")
+        subgraph, segment = self._owners[op.name], op.tensor_attrs.get("reg_id", int)
+        if (subgraph.name, segment) not in self._segments:
+            self._segments[subgraph.name, segment] = memoryview(segment_data(subgraph, segment))
+        return self._segments[subgraph.name, segment][address:]
+
+
+def _quantize(parameter: ops.Parameter, fix_point: int, mode: str) -> ops.Parameter:
+    if mode not in _ROUNDINGS:
+        raise ValueError(f"a constant has the unknown rounding mode '{mode}'")
+    scaled = np.ldexp(parameter.real().astype(np.float64), fix_point)
+    if not np.isfinite(scaled).all():
+        raise ValueError("a constant is not finite")
+    return ops.Parameter(np.clip(_ROUNDINGS[mode](scaled), -128, 127).astype(np.int8), fix_point)

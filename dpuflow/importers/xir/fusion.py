@@ -1,0 +1,105 @@
+"""Finds the operators that the DPU runs as one, and the fix point at which it rounds them.
+
+A quantized file is a float graph in which `fix` operators mark the rounding.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from math import isclose
+from typing import NamedTuple
+
+from dpuflow.graph import ops
+from dpuflow.importers.xir.constants import FIX_TYPES, Constants, fix_point_of, is_constant
+from dpuflow.xmodel.extensions import HOST_REASON
+from dpuflow.xmodel.file import XirOp
+
+CONVOLUTIONS = ("conv1d", "conv2d", "depthwise-conv2d", "transposed-conv2d", "transposed-depthwise-conv2d")
+
+_CORRECTED = ("avgpool2d", "reduction_mean", "hard-sigmoid")
+_LARGEST_CORRECTION = 0.05
+# These only move or choose values, so rounding before them and after them is the same.
+_MOVES = (
+    *("concat", "flatten", "gstiling", "identity", "maxpool1d", "maxpool2d", "pad", "pixel-shuffle"),
+    *("relu", "reshape", "resize", "squeeze", "strided_slice", "transpose"),
+)
+
+
+class Group(NamedTuple):
+    """An operator with those that follow it in the same step. The last one names the result."""
+
+    members: tuple[XirOp, ...]
+    act: ops.Act
+    fix_point: int | None
+
+
+def only_moves(op: XirOp) -> bool:
+    if op.type == "pad" and any(op.attrs.get("constant_values", tuple, ())):
+        return False
+    return op.type in _MOVES and op.attrs.get("mode", str, "") != "BILINEAR" and HOST_REASON not in op.attrs
+
+
+def is_dense(op: XirOp) -> bool:
+    if op.type != "matmul" or op.attrs.get("transpose_a", bool, False):
+        return op.type == "inner-product"
+    weights = op.arguments.get("input", [])[1:]
+    return len(weights) == 1 and is_constant(weights[0]) and len(weights[0].shape) == 2
+
+
+def is_dpu_slope(slope: float) -> bool:
+    """AMD's tools write the DPU's 26/256 as itself or as 0.1."""
+    return isclose(slope, ops.DPU_LEAKY_SLOPE, rel_tol=1e-6) or isclose(slope, 0.1, rel_tol=1e-6)
+
+
+class Fusion:
+    def __init__(self, operators: Iterable[XirOp], constants: Constants, outputs: Iterable[XirOp]) -> None:
+        self._constants = constants
+        self._outputs = set(outputs)
+        self.users: dict[str, list[XirOp]] = defaultdict(list)
+        for op in operators:
+            for source in dict.fromkeys(op.sources):
+                self.users[source.name].append(op)
+
+    def group(self, op: XirOp) -> Group:
+        if (fix_point := fix_point_of(op)) is not None:
+            return Group((op,), ops.Act.NONE, fix_point)
+        members = [op]
+        if op.type in _CORRECTED and (mul := self._next(op)) and self._is_correction(mul):
+            members.append(mul)
+        if (activation := self._next(op)) and (rounded := self._rounded(activation)).fix_point is not None:
+            act = _fused_act(op, activation, rounded.fix_point)
+            if act != ops.Act.NONE:
+                return Group((op, *rounded.members), act, rounded.fix_point)
+        rounded = self._rounded(members.pop())
+        return rounded._replace(members=(*members, *rounded.members))
+
+    def _next(self, op: XirOp) -> XirOp | None:
+        users = self.users[op.name]
+        return users[0] if len(users) == 1 and op not in self._outputs else None
+
+    def _rounded(self, op: XirOp) -> Group:
+        """The operator with its own `fix`, or else with the fix point that its values come to later."""
+        user = self._next(op)
+        members = (op, user) if user and user.type in FIX_TYPES else (op,)
+        while user and only_moves(user):
+            user = self._next(user)
+        return Group(members, ops.Act.NONE, fix_point_of(user) if user and user.type in FIX_TYPES else None)
+
+    def _is_correction(self, op: XirOp) -> bool:
+        """A bare factor near 1, which turns a true mean or hard-sigmoid into the DPU's."""
+        factors = [source for source in op.sources if source.type == "const"]
+        if op.type != "mul" or len(factors) != 1 or self._rounded(op).fix_point is None:
+            return False
+        values = self._constants.value(factors[0]).values
+        return values.size == 1 and abs(values.item() - 1) < _LARGEST_CORRECTION
+
+
+def _fused_act(op: XirOp, activation: XirOp, fix_point: int) -> ops.Act:
+    is_filter = op.type in (*CONVOLUTIONS, "scale") or is_dense(op)
+    # From fix point 5 up, int8 saturates below 6.
+    if activation.type == "relu" or (activation.type == "relu6" and fix_point >= 5):
+        return ops.Act.RELU if is_filter or op.type == "add" else ops.Act.NONE
+    if is_filter and activation.type == "relu6":
+        return ops.Act.RELU6
+    if is_filter and activation.type == "leaky-relu" and is_dpu_slope(activation.attrs.get("alpha", float)):
+        return ops.Act.LEAKY
+    return ops.Act.NONE

@@ -1,0 +1,69 @@
+"""What we add to XIR: marks on operators, and custom operators for those of ours that it lacks."""
+
+import json
+from dataclasses import dataclass, fields
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from dpuflow.graph import ops
+from dpuflow.xmodel.file import XirOp
+
+VERSION = "dpuflow_version"
+OUTPUTS = "dpuflow_outputs"
+ORIGIN = "dpuflow_origin"
+HOST_REASON = "dpuflow_host_reason"
+CURRENT_VERSION = 1
+CUSTOM_PREFIX = "dpuflow_"
+
+_FIELDS = "dpuflow_fields"
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign(ops.Op):
+    """An operator that we cannot compute, and can only pass on to another file."""
+
+    original: XirOp
+
+    def shape(self, *inputs: ops.Shape) -> ops.Shape:
+        return self.original.shape
+
+
+def custom_operator(op: ops.Op) -> tuple[str, dict[str, Any]]:
+    """Its type and attributes: the fields as JSON, and the bytes of each array under the field's name."""
+    described: dict[str, Any] = {}
+    attrs: dict[str, Any] = {}
+    for field in fields(op):
+        value = getattr(op, field.name)
+        if isinstance(value, ops.Parameter | np.ndarray):
+            array = value.real() if isinstance(value, ops.Parameter) else value
+            attrs[field.name] = array.astype("<f4").tobytes()
+            value = array.shape
+        described[field.name] = value
+    return CUSTOM_PREFIX + type(op).__name__, {**attrs, _FIELDS: json.dumps(described, default=float)}
+
+
+def restore_custom(op: XirOp) -> ops.Op:
+    kind = getattr(ops, op.type.removeprefix(CUSTOM_PREFIX), None)
+    if not (isinstance(kind, type) and issubclass(kind, ops.Op)):
+        raise ValueError("this version of dpuflow does not know it")
+    described = json.loads(op.attrs.get(_FIELDS, str))
+    if missing := [field.name for field in fields(kind) if field.name not in described]:
+        raise ValueError(f"it lacks its {missing[0]}")
+    return kind(**{f.name: _restore(op, f.name, f.type, described[f.name]) for f in fields(kind)})
+
+
+def _restore(op: XirOp, name: str, kind: Any, value: Any) -> Any:
+    if kind in (ops.Parameter, np.ndarray):
+        array = np.frombuffer(op.attrs.get(name, bytes), "<f4").reshape(value)
+        return ops.Parameter(array) if kind is ops.Parameter else array
+    if kind is ops.Padding:
+        return ops.Padding(*value)
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return kind(value)
+    return _tuples(value)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,25 @@
+"""How XIR orders a convolution's weights, in operators and in the parameter segment."""
+
+import numpy as np
+
+from dpuflow.graph import ops
+
+
+def to_xir(weights: np.ndarray, transposed: bool, depthwise: bool) -> np.ndarray:
+    """XIR flips a transposed kernel, and keeps a depthwise one as (multiplier, rows, columns, channels)."""
+    flipped = weights[:, ::-1, ::-1] if transposed else weights
+    return flipped.transpose(3, 1, 2, 0) if depthwise else flipped
+
+
+def from_xir(weights: np.ndarray, transposed: bool, depthwise: bool) -> np.ndarray:
+    if depthwise:
+        weights = weights.transpose(3, 0, 1, 2).reshape(-1, *weights.shape[1:3], 1)
+    return np.ascontiguousarray(weights[:, ::-1, ::-1] if transposed else weights)
+
+
+def ungroup_taps(stored: np.ndarray, stride: ops.Pair) -> np.ndarray:
+    """AMD's compiler stores a transposed kernel's taps sorted by (row mod stride, column mod stride)."""
+    outputs, height, width, inputs = stored.shape
+    rows, columns = np.divmod(np.arange(height * width), width)
+    order = np.lexsort((columns % stride[1], rows % stride[0]))
+    return stored.reshape(outputs, -1, inputs)[:, np.argsort(order)].reshape(stored.shape)
