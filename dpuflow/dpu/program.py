@@ -45,5 +45,3 @@ class Program:
     outputs: tuple[Port, ...]
     origins: tuple[str, ...] = field(default=(), repr=False)
     """For each instruction, the user's layer that it works for. Empty where that is unknown."""
-    stored: Mapping[str, int] = field(default_factory=dict, repr=False)
-    """The addresses in segment 0 of `<node>/weights` and `<node>/bias`, where they lie there unchanged."""

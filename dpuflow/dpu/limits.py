@@ -1,0 +1,256 @@
+"""What the DPU can run. Each limit decides placement, words the refusal and fills the manual's table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dpuflow.dpu import arithmetic
+from dpuflow.dpu.target import BANK_DEPTH, Target
+from dpuflow.graph import Graph, Node, Tensor, ops
+
+MAX_PIXEL_WORDS = 256
+WINDOW_LINES = 4
+"""An instruction has four base addresses, so its window may go round the banks four times."""
+
+_FUNCTIONS = (
+    ops.Function.IDENTITY,
+    ops.Function.RELU,
+    ops.Function.HARD_SIGMOID,
+    ops.Function.HARD_SWISH,
+    ops.Function.SILU,
+    ops.Function.MISH,
+)
+_FILTERS = (ops.Conv, ops.TransposedConv)
+_POOLS = (ops.MaxPool, ops.AvgPool)
+_MOVES = (ops.Concat, ops.Slice, ops.Pad, ops.Reshape, ops.Const)
+_ON_MAPS = (*_FILTERS, *_POOLS, ops.Resize, ops.DepthToSpace)
+OPERATORS: tuple[type[ops.Op], ...] = (*_ON_MAPS, ops.Add, ops.Mul, ops.Unary, *_MOVES)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One node on one target."""
+
+    inputs: list[Tensor]
+    output: Tensor
+    target: Target
+
+    def fix_points(self) -> list[int] | None:
+        """Those of the inputs and then the output, or None in a float graph."""
+        known = [t.fix_point for t in (*self.inputs, self.output) if t.fix_point is not None]
+        return known if len(known) > len(self.inputs) else None
+
+
+Breach = Callable[..., object]
+"""Takes the operator and its Case, and returns what breaks the limit, or None."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    operators: tuple[type[ops.Op], ...]
+    wording: str
+    breach: Breach
+
+    def rule(self, target: Target) -> str:
+        return self.wording.format(
+            cp=target.word_bytes,
+            channels=MAX_PIXEL_WORDS * target.word_bytes,
+            depth=BANK_DEPTH,
+            rows=(WINDOW_LINES - 1) * target.conv_rows,
+        )
+
+
+LIMITS: list[Limit] = []
+
+
+def _limit(operators: tuple[type[ops.Op], ...], wording: str) -> Callable[[Breach], Breach]:
+    def register(breach: Breach) -> Breach:
+        LIMITS.append(Limit(operators, wording, breach))
+        return breach
+
+    return register
+
+
+def refusal(node: Node, graph: Graph, target: Target) -> str | None:
+    """Why the DPU cannot run this node, or None if it can."""
+    if type(node.op) not in OPERATORS:
+        return f"the DPU has no {type(node.op).__name__} operator"
+    case = Case(graph.operands(node), node.output, target)
+    for limit in LIMITS:
+        if type(node.op) in limit.operators and (found := limit.breach(node.op, case)) is not None:
+            return f"the DPU needs {limit.rule(target)}; this layer has {found}"
+    return None
+
+
+def rows_per_bank(kernel: int, stride: int, output_rows: int, target: Target) -> int:
+    """How many successive input rows share a bank: the stride, which is free when there is one output row."""
+    if output_rows > 1:
+        return stride
+    return max(1, -(-(kernel - 1) // ((WINDOW_LINES - 1) * target.conv_rows)))
+
+
+def window_words(kernel: ops.Pair, stride: ops.Pair, output_rows: int, target: Target) -> int:
+    """The depth of bank that one column of outputs reads, for each word of channels."""
+    shared = rows_per_bank(kernel[0], stride[0], output_rows, target)
+    lines = 1 + 2 * -(-(kernel[0] - 1) // (shared * target.conv_rows))
+    return min(lines, WINDOW_LINES + 1) * shared * kernel[1]
+
+
+def _pair(pair: ops.Pair) -> str:
+    return f"{pair[1]}x{pair[0]}"
+
+
+@_limit(OPERATORS, "tensors of one image, with at most three more axes")
+def _rank(op: ops.Op, case: Case) -> object:
+    shapes = [tensor.shape for tensor in (*case.inputs, case.output)]
+    return next((f"the shape {shape}" for shape in shapes if any(size != 1 for size in shape[:-3])), None)
+
+
+@_limit(_FILTERS, "one group, or one group per channel")
+def _groups(op: ops.Filter, case: Case) -> object:
+    return None if op.groups == 1 or op.is_depthwise else f"{op.groups} groups"
+
+
+@_limit((ops.Conv,), "a kernel of at most 16x16")
+def _kernel(op: ops.Filter, case: Case) -> object:
+    return _pair(op.kernel) if max(op.kernel) > 16 else None
+
+
+@_limit((ops.TransposedConv,), "no dilation, and a kernel of at most 16 times the stride")
+def _transposed_kernel(op: ops.Filter, case: Case) -> object:
+    if op.dilation != (1, 1):
+        return f"dilation {_pair(op.dilation)}"
+    return _pair(op.kernel) if max(_taps(op)) > 16 else None
+
+
+def _taps(op: ops.Filter) -> ops.Pair:
+    """The kernel that one output pixel uses."""
+    if isinstance(op, ops.TransposedConv):
+        return -(-op.kernel[0] // op.stride[0]), -(-op.kernel[1] // op.stride[1])
+    return op.kernel
+
+
+@_limit(_FILTERS, "a stride of at most 8")
+def _stride(op: ops.Filter, case: Case) -> object:
+    return _pair(op.stride) if max(op.stride) > 8 and case.output.shape[1:3] != (1, 1) else None
+
+
+@_limit(_FILTERS, "at most {channels} input channels, unless it is depthwise")
+def _channels(op: ops.Filter, case: Case) -> object:
+    return op.in_channels if case.target.words(op.in_channels // op.groups) > MAX_PIXEL_WORDS else None
+
+
+@_limit(_FILTERS, "kernel area x ceil(input channels per group / {cp}) of at most {depth}")
+def _weight_depth(op: ops.Filter, case: Case) -> object:
+    rows, columns = _taps(op)
+    words = rows * columns * case.target.words(op.in_channels // op.groups)
+    return words if words > BANK_DEPTH else None
+
+
+@_limit(_FILTERS, "a fingerprint with leaky ReLU, for that activation")
+def _leaky(op: ops.Filter, case: Case) -> object:
+    return "leaky ReLU" if op.act is ops.Act.LEAKY and not case.target.has_conv_leaky else None
+
+
+@_limit(_POOLS, "a kernel and a stride of at most 256, and less padding than the kernel and than 16")
+def _pool_fields(op: ops.Pool, case: Case) -> object:
+    if max(*op.kernel, *op.stride) > 256:
+        return f"kernel {_pair(op.kernel)} and stride {_pair(op.stride)}"
+    fits = max(op.pad[:2]) < op.kernel[0] and max(op.pad[2:]) < op.kernel[1]
+    return None if fits and max(op.pad.top, op.pad.left) < 16 else f"padding {tuple(op.pad)}"
+
+
+@_limit((*_FILTERS, *_POOLS), "a kernel no taller than {rows} strides and a row, unless it makes one row")
+def _window_rows(op: ops.Filter | ops.Pool, case: Case) -> object:
+    kernel, stride = _walk(op)
+    too_tall = kernel[0] > (WINDOW_LINES - 1) * case.target.conv_rows * stride[0] + 1
+    return f"{kernel[0]} rows" if too_tall and case.output.shape[1] > 1 else None
+
+
+@_limit((*_FILTERS, *_POOLS), "the input under one column of outputs to fit a bank of {depth} words")
+def _window_depth(op: ops.Filter | ops.Pool, case: Case) -> object:
+    words = window_words(*_walk(op), case.output.shape[1], case.target)
+    if isinstance(op, ops.Filter):
+        words *= case.target.words(op.in_channels // op.groups)
+    return f"{words} words" if words > BANK_DEPTH else None
+
+
+def _walk(op: ops.Filter | ops.Pool) -> tuple[ops.Pair, ops.Pair]:
+    if isinstance(op, ops.TransposedConv):
+        return _taps(op), (1, 1)
+    return op.kernel, op.stride
+
+
+@_limit((ops.AvgPool,), "padding that counts in the average")
+def _average_padding(op: ops.AvgPool, case: Case) -> object:
+    return "padding that does not" if any(op.pad) and not op.counts_padding else None
+
+
+@_limit((ops.Add,), "inputs of one shape, and no activation but ReLU")
+def _add(op: ops.Add, case: Case) -> object:
+    first, second = case.inputs
+    if first.shape != second.shape:
+        return f"{first.shape} and {second.shape}"
+    return None if op.act in (ops.Act.NONE, ops.Act.RELU) else op.act
+
+
+@_limit((ops.Mul,), "inputs of one shape, or one factor per channel as the second")
+def _mul(op: ops.Mul, case: Case) -> object:
+    first, second = case.inputs
+    fits = first.shape == second.shape or (
+        len(first.shape) == 4 and second.shape == (1, 1, 1, first.shape[3])
+    )
+    return None if fits else f"{first.shape} and {second.shape}"
+
+
+@_limit((ops.Unary,), f"one of {', '.join(_FUNCTIONS)}")
+def _function(op: ops.Unary, case: Case) -> object:
+    return None if op.function in _FUNCTIONS else op.function
+
+
+@_limit((ops.Unary, ops.Mul), "ISA1, for a product or any function but ReLU")
+def _isa1(op: ops.Unary | ops.Mul, case: Case) -> object:
+    plain = isinstance(op, ops.Unary) and op.function in (ops.Function.IDENTITY, ops.Function.RELU)
+    return None if plain or case.target.isa == 1 else "an ISA0 target"
+
+
+@_limit((ops.Resize,), "nearest sampling, by whole factors up or down")
+def _resize(op: ops.Resize, case: Case) -> object:
+    before = case.inputs[0].shape[1:3]
+    if op.sampling is not ops.Sampling.NEAREST:
+        return f"{op.sampling} sampling"
+    whole = all(max(sizes) % min(sizes) == 0 for sizes in zip(before, op.size, strict=True))
+    return None if whole else f"{before[1]}x{before[0]} to {_pair(op.size)}"
+
+
+@_limit((ops.Slice,), "a step of 1 along the channels")
+def _slice(op: ops.Slice, case: Case) -> object:
+    return f"step {op.step}" if op.axis == len(case.output.shape) - 1 and op.step > 1 else None
+
+
+@_limit((ops.Concat,), "an axis among the last three")
+def _concat(op: ops.Concat, case: Case) -> object:
+    return f"axis {op.axis}" if op.axis < len(case.output.shape) - 3 else None
+
+
+@_limit((ops.Pad,), "a border of zeros")
+def _pad(op: ops.Pad, case: Case) -> object:
+    if op.border is not ops.Border.CONSTANT:
+        return f"border '{op.border}'"
+    return f"the value {op.value}" if op.value else None
+
+
+@_limit(
+    _FILTERS, "once quantized, a sum 0 to 16 bits finer than the output and at most 19 finer than the bias"
+)
+def _shifts(op: ops.Filter, case: Case) -> object:
+    if (fix := case.fix_points()) is None:
+        return None
+    shifts = arithmetic.conv_shifts(op, fix[0], fix[-1])
+    fits = 0 <= shifts.cut <= arithmetic.MAX_SHIFT_CUT and shifts.bias <= arithmetic.MAX_SHIFT_BIAS
+    return None if fits else f"{shifts.cut} and {shifts.bias - 1} bits"
+
+
+@_limit(_FILTERS, "once quantized, an output fix point of 4 or more for ReLU6")
+def _relu6(op: ops.Filter, case: Case) -> object:
+    fix = case.fix_points()
+    return f"fix point {fix[-1]}" if fix and op.act is ops.Act.RELU6 and fix[-1] < 4 else None
