@@ -1,0 +1,66 @@
+"""The graph as it grows, section by section."""
+
+import numpy as np
+
+from dpuflow.graph import GraphBuilder, Tensor, ops
+from dpuflow.importers.darknet.cfg import Section
+from dpuflow.importers.darknet.weights import Weights
+from dpuflow.importers.topology import MAX_TENSOR_VALUES
+
+
+class Network:
+    def __init__(self, net: Section, shape: ops.Shape, weights: Weights) -> None:
+        self.section = net
+        """The section that is being read."""
+        self.weights = weights
+        self.builder = GraphBuilder(net.path.stem)
+        self.image = self._within_limit(self.builder.input("image", shape))
+        self.outputs: list[Tensor | None] = []
+        """By layer. A head has none, because it is decoded outside the graph."""
+        self.filters: dict[int, tuple[np.ndarray, np.ndarray, ops.ScaleShift | None]] = {}
+        """Each convolution's weights, bias and batch norm, for `share_index`."""
+
+    def add(self, op: ops.Op, *inputs: Tensor, part: str = "") -> Tensor:
+        try:
+            op.shape(*(tensor.shape for tensor in inputs))
+        except ValueError as error:
+            raise self.section.error(str(error)) from error
+        name = f"{self.section.kind}_{self.section.index}_{part}".removesuffix("_")
+        return self._within_limit(self.builder.add(op, *inputs, origin=self.section.label, name=name))
+
+    def scaled(self, x: Tensor, scale: float | np.ndarray, shift: float = 0.0) -> Tensor:
+        if shift == 0 and np.all(scale == 1):
+            return x
+        scales, shifts = (np.full(x.shape[-1], value, np.float32) for value in (scale, shift))
+        return self.add(ops.ScaleShift(scales, shifts), x, part="scale")
+
+    def channels(self, x: Tensor, start: int, stop: int) -> Tensor:
+        return x if stop - start == x.shape[3] else self.add(ops.Slice(3, start, stop), x, part="slice")
+
+    def index(self, reference: int) -> int:
+        index = reference if reference >= 0 else self.section.index + reference
+        if not 0 <= index < self.section.index:
+            raise self.section.error(f"refers to layer {reference}, which is not among the layers before it")
+        return index
+
+    def layer(self, reference: int) -> Tensor:
+        output = self.outputs[self.index(reference)]
+        if output is None:
+            raise self.section.error(
+                f"reads layer {self.index(reference)}, a head, which only ends a network"
+            )
+        return output
+
+    @property
+    def previous(self) -> Tensor:
+        return self.layer(-1) if self.outputs else self.image
+
+    def _within_limit(self, tensor: Tensor) -> Tensor:
+        if tensor.size > MAX_TENSOR_VALUES:
+            raise self.section.error(f"makes {tensor.size:,} values, and the limit is {MAX_TENSOR_VALUES:,}")
+        return tensor
+
+
+def describe(tensor: Tensor) -> str:
+    """Width x height x channels, as Darknet prints a layer."""
+    return f"{tensor.shape[2]}x{tensor.shape[1]}x{tensor.shape[3]}"

@@ -1,0 +1,45 @@
+"""What Darknet and Caffe share: a topology in a text file, its weights beside it, and the limits on both."""
+
+from pathlib import Path
+
+from dpuflow.errors import InputError
+from dpuflow.graph import ops
+
+MAX_TEXT_BYTES = 2**22
+MAX_LAYERS = 5000
+MAX_PARAMETERS = 400_000_000  # an ONNX model cannot pass 2 GiB
+MAX_TENSOR_VALUES = 2**29
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        if (size := path.stat().st_size) > limit:
+            raise InputError(f"{path}: has {size:,} bytes, and the limit for such a file is {limit:,}")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+def read_topology(path: Path) -> str:
+    """Only comments can hold more than ASCII, so their encoding does not matter."""
+    text = read_bytes(path, MAX_TEXT_BYTES).decode("utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path}: is not UTF-8 text. If it is UTF-16, save it again as UTF-8.")
+    return text
+
+
+def find_weights(topology: Path, suffix: str, given: Path | None, optional: bool) -> Path | None:
+    beside = topology.with_suffix(suffix)
+    if given or beside.exists():
+        return given or beside
+    if not optional:
+        raise InputError(f"{topology}: there is no {beside.name} beside it. Name its weights with --weights.")
+    return None
+
+
+def window_padding(
+    shape: ops.Shape, size: ops.Pair, kernel: ops.Pair, stride: ops.Pair, before: ops.Pair
+) -> ops.Padding:
+    """The padding that gives an output of `size`, with no more at the end than the last window reaches."""
+    after = [max((size[i] - 1) * stride[i] + kernel[i] - before[i] - shape[1 + i], 0) for i in (0, 1)]
+    return ops.Padding(before[0], after[0], before[1], after[1])
