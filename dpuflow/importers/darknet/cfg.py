@@ -37,7 +37,6 @@ _HARMLESS = frozenset(
 @dataclass
 class Section:
     path: Path
-    line: int
     index: int
     """The layer's number as Darknet prints it; -1 for [net]."""
     kind: str
@@ -50,7 +49,7 @@ class Section:
 
     def error(self, cause: str) -> InputError:
         place = f"layer {self.label}" if self.index >= 0 else f"[{self.kind}]"
-        return InputError(f"{self.path}, line {self.line}: {place}: {cause}")
+        return InputError(f"{self.path}: {place}: {cause}")
 
     def text(self, key: str, default: str | None = None) -> str:
         self._asked.add(key)
@@ -123,7 +122,7 @@ def parse_cfg(text: str, path: Path) -> list[Section]:
         key, equals, value = (part.strip() for part in line.partition("="))
         if line.startswith("[") and line.endswith("]"):
             kind = line[1:-1].strip()
-            sections.append(Section(path, number, len(sections) - 1, _ALIASES.get(kind, kind)))
+            sections.append(Section(path, len(sections) - 1, _ALIASES.get(kind, kind)))
         elif sections and key and equals:
             if value:  # Darknet skips an option with no value, and keeps the first of two with one name
                 sections[-1].options.setdefault(key, value)
