@@ -190,6 +190,11 @@ def in_force(opcodes: np.ndarray, init: Opcode) -> np.ndarray:
     return np.maximum.accumulate(np.where(opcodes == init, np.arange(len(opcodes)), -1))
 
 
+def take(instructions: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`instructions[indices]`, many times faster."""
+    return _from_table(_table(instructions)[indices])
+
+
 def blank(opcode: Opcode, count: int) -> np.ndarray:
     """Instructions whose fields are all zero bits, to be filled a column at a time."""
     instruction = np.zeros(1, INSTRUCTION)

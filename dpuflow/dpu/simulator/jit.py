@@ -1,0 +1,18 @@
+"""How the simulator's kernels are compiled. The first build on a machine waits for it, so it is kept lean.
+
+Numba renews its cache only when the file of an `entry` changes: touch core.py after editing what it calls.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+entry: Any = njit(cache=True, no_cfunc_wrapper=True, error_model="numpy")
+inner: Any = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+
+# Casts. Numba compiles a function again for every literal or width that it is called with, and does not
+# vectorise a loop whose index might be negative.
+int32: Any = np.int32
+int64: Any = np.int64
+uint64: Any = np.uint64
