@@ -1,0 +1,139 @@
+"""The two stages, each a few phases of rules. Within a phase, the first rule that matches wins."""
+
+from dataclasses import replace
+
+from dpuflow.dpu.target import Target
+from dpuflow.graph import Graph, ops
+from dpuflow.partition import place
+from dpuflow.rewrites import activations, channels, elementwise, folding, layout, oversized, spatial
+from dpuflow.rewrites.driver import Draft, Rewritten
+from dpuflow.rewrites.layer import Layer, rule
+
+_TIDYING = (
+    folding.fold_constants,
+    layout.drop_identity,
+    layout.reshape_to_flatten,
+    layout.merge_transposes,
+    layout.merge_selections,
+    layout.select_from_concat,
+    folding.constant_arithmetic,
+    layout.sink_reshape,
+)
+_RECOGNISING = (
+    activations.recognise_relu,
+    activations.recognise_hard_sigmoid,
+    activations.recognise_softplus,
+    activations.recognise_gated_activation,
+    layout.recognise_focus,
+)
+_FOLDING = (
+    folding.merge_scales,
+    folding.fold_batch_norm,
+    folding.fuse_activation,
+    folding.move_to_convolution,
+    folding.fold_scale_forward,
+    folding.fold_pad,
+)
+
+
+@rule(ops.Softmax)
+def softmax_to_host(layer: Layer) -> Layer:
+    """A softmax is computed on the host, in float."""
+    return layer
+
+
+@rule(ops.Slice)
+def grouped_route(layer: Layer[ops.Slice]) -> Layer | None:
+    """A grouped route, split or chunk stays a channel slice, which the DPU reads in place."""
+    return layer if layer.is_map and (layer.op.axis, layer.op.step) == (3, 1) else None
+
+
+# Patterns come first, since folding would tear them apart.
+SIMPLIFY = (_TIDYING + _RECOGNISING, _TIDYING + _RECOGNISING + _FOLDING)
+
+LEGALIZE = (
+    (softmax_to_host, grouped_route, spatial.stride_1_max_pool, spatial.cascade_max_pools),
+    (
+        *_TIDYING,
+        *_FOLDING,
+        channels.dense_to_conv,
+        spatial.reduce_to_pool,
+        spatial.count_padding,
+        spatial.bilinear_upsample,
+        elementwise.leaky_on_conv,
+        elementwise.leaky_slope,
+        elementwise.leaky_from_relu,
+        elementwise.clip_from_relu,
+        elementwise.sigmoid_gate,
+        elementwise.subtract_by_adding,
+        elementwise.spread_operand,
+    ),
+    (
+        *_TIDYING,
+        channels.shuffle_filters,
+        channels.split_groups,
+        channels.fold_shuffle,
+        channels.fold_space_to_depth,
+    ),
+    (
+        layout.drop_identity,
+        layout.merge_selections,
+        folding.fuse_activation,
+        elementwise.scale_as_depthwise,
+        channels.one_hot_conv,
+        spatial.border_from_slices,
+        elementwise.leaky_on_conv,
+        oversized.fill_dilation,
+        oversized.split_channels,
+        oversized.split_stride,
+        oversized.split_kernel,
+        oversized.transposed_by_phases,
+        oversized.split_pool,
+    ),
+)
+
+_MOVES = (ops.Const, ops.Reshape, ops.Transpose, ops.Concat, ops.Slice)
+
+
+def _is_quantized(graph: Graph) -> bool:
+    return any(tensor.fix_point is not None for tensor in graph.tensors.values())
+
+
+def simplify(graph: Graph) -> Rewritten:
+    """Exact rewrites that help on any target. A quantized graph stays as it is."""
+    if _is_quantized(graph):
+        return Rewritten(graph, ())
+    draft = Draft(graph)
+    for phase in SIMPLIFY:
+        draft.run(phase)
+    return draft.finish()
+
+
+def legalize(graph: Graph, target: Target) -> Rewritten:
+    """Says a simplified graph in the DPU's operators, as far as the result does run on the DPU.
+
+    A layer whose new form would land on the host keeps its old one, and gets its `host_reason` here.
+    """
+    if _is_quantized(graph):
+        return Rewritten(graph, ())
+    graph = graph.pruned()
+    while True:
+        draft = Draft(graph)
+        for phase in LEGALIZE:
+            draft.run(phase, target)
+        result = draft.finish()
+        if not (stranded := _stranded(draft, place(result.graph, target))):
+            return result
+        nodes = [replace(n, host_reason=stranded.get(i, n.host_reason)) for i, n in enumerate(graph.nodes)]
+        graph = replace(graph, nodes=tuple(nodes))
+
+
+def _stranded(draft: Draft, placed: Graph) -> dict[int, str]:
+    """The indices of the nodes whose rewritten form computes on the host, each with the reason."""
+    return {
+        layer.position[0]: reason
+        for layer in reversed(draft.layers())
+        if len(layer.position) > 1
+        and not isinstance(layer.op, _MOVES)
+        and (reason := placed.producers[layer.name].host_reason)
+    }
