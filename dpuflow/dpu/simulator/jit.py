@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-entry: Any = njit(cache=True, no_cfunc_wrapper=True, error_model="numpy")
-inner: Any = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+_LEAN: dict[str, Any] = {"no_cfunc_wrapper": True, "error_model": "numpy"}
+_UNCALLED_BY_PYTHON: dict[str, Any] = {"no_cpython_wrapper": True}
+entry: Any = njit(cache=True, **_LEAN)
+inner: Any = njit(**_LEAN, **_UNCALLED_BY_PYTHON)
 
 # Casts. Numba compiles a function again for every literal or width that it is called with, and does not
 # vectorise a loop whose index might be negative.

@@ -1,0 +1,88 @@
+"""The latency to expect on a real board: reference cycles, with what they leave out about DDR and the driver."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dpuflow.dpu import isa
+from dpuflow.dpu.program import Program
+from dpuflow.dpu.target import Target
+from dpuflow.dpu.timing.reference import DDR_BYTES_PER_CYCLE, ISSUE_CYCLES, Timeline, schedule
+from dpuflow.dpu.timing.work import measure
+
+USUAL_CLOCK_MHZ = 300.0
+_FETCHED_BYTES_PER_CYCLE = 4
+_BURST_BYTES = 256
+
+
+class BoardModel(NamedTuple):
+    """A Zynq UltraScale+ as the DPU sees it."""
+
+    transfer_ns: float
+    """What a LOAD or SAVE waits for DDR, beyond the time that its data takes."""
+    burst_ns: float
+    """The cost of a burst. Each separate stretch of DDR needs its own."""
+    contention: float
+    """How much longer DDR takes for each other core at work."""
+    job_ms: float
+    """The time between two programs on a busy core."""
+    call_ms: float
+    """What the caller waits besides; other threads can use the core meanwhile."""
+
+
+FITTED = BoardModel(transfer_ns=60.0, burst_ns=4.0, contention=0.5, job_ms=0.1, call_ms=0.3)
+"""From benchmarks/fit_latency.py."""
+
+
+class Latency(NamedTuple):
+    ms: float
+    """One frame on an idle board, without pre- and post-processing or host layers."""
+    fps: float
+    """With all the cores kept busy."""
+
+
+def estimated_cycles(
+    instructions: np.ndarray,
+    target: Target,
+    clock_mhz: float = USUAL_CLOCK_MHZ,
+    busy_cores: int = 1,
+    model: BoardModel = FITTED,
+) -> np.ndarray:
+    """The cycles of each instruction, never fewer than its reference cycles. Tokens play no part."""
+    work = measure(instructions, target)
+    run_bytes = -(-work.ddr_bytes // np.maximum(work.runs, 1))
+    beats = work.runs * -(-run_bytes // DDR_BYTES_PER_CYCLE)
+    bursts = work.runs * -(-run_bytes // _BURST_BYTES)
+    cycles_per_ns = clock_mhz / 1000
+    sharing = 1 + model.contention * (busy_cores - 1)
+    streaming = sharing * (beats + bursts * model.burst_ns * cycles_per_ns)
+    waiting = (work.runs > 0) * model.transfer_ns * cycles_per_ns
+    fetching = isa.sizes(instructions) // _FETCHED_BYTES_PER_CYCLE
+    return ISSUE_CYCLES + fetching + np.rint(waiting + np.maximum(work.steps, streaming)).astype(np.int64)
+
+
+def estimated_timeline(
+    instructions: np.ndarray,
+    target: Target,
+    clock_mhz: float = USUAL_CLOCK_MHZ,
+    busy_cores: int = 1,
+    model: BoardModel = FITTED,
+) -> Timeline:
+    return schedule(instructions, estimated_cycles(instructions, target, clock_mhz, busy_cores, model))
+
+
+def estimate_latency(
+    programs: Sequence[Program], clock_mhz: float, cores: int = 1, model: BoardModel = FITTED
+) -> Latency:
+    """For a frame that runs each of the programs once. There must be at least one."""
+    decoded = [(isa.decode(program.code), program.target) for program in programs]
+
+    def core_ms(busy_cores: int) -> float:
+        cycles = sum(estimated_timeline(*code, clock_mhz, busy_cores, model).cycles for code in decoded)
+        return cycles / clock_mhz / 1000 + len(programs) * model.job_ms
+
+    alone = core_ms(1)
+    return Latency(
+        alone + len(programs) * model.call_ms, 1000 * cores / (core_ms(cores) if cores > 1 else alone)
+    )
