@@ -1,0 +1,28 @@
+"""Reads an ONNX file and the weights that it keeps beside it."""
+
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx.checker import ValidationError
+
+from dpuflow.errors import InputError
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except DecodeError as error:
+        raise InputError(f"{path}: is not an ONNX model, or is cut short") from error
+    if not model.graph.output or not model.opset_import:
+        raise InputError(f"{path}: is not an ONNX model, or is cut short")
+    try:
+        # onnx refuses absolute paths, `..` and links, so nothing outside the folder is read.
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (ValidationError, OSError, ValueError) as error:
+        raise InputError(
+            f"{path}: cannot read its external data, which must be plain files in the model's folder: {error}"
+        ) from error
+    return model

@@ -1,0 +1,45 @@
+"""Gives a model's inputs the fixed shapes that the DPU needs."""
+
+import onnx
+
+from dpuflow.errors import InputError
+from dpuflow.graph import GraphBuilder
+from dpuflow.importers.onnx.layout import NHWC, View, plain
+
+PICTURE_CHANNELS = (1, 3, 4)
+
+
+def declare_input(builder: GraphBuilder, declared: onnx.ValueInfoProto, size: tuple[int, int] | None) -> View:
+    """`size` is (width, height). A dynamic batch becomes 1."""
+    where = f"{builder.name}: the input '{declared.name}'"
+    shape = [max(axis.dim_value, 0) for axis in declared.type.tensor_type.shape.dim]  # 0 is dynamic
+    if not shape:
+        raise InputError(f"{where} declares no shape; export the model with one")
+    if len(shape) == 4 and shape[0] > 1:
+        raise InputError(
+            f"{where} is a fixed batch of {shape[0]}; export it with a batch of 1 or a dynamic one"
+        )
+    shape[0] = shape[0] or 1
+    order = plain(len(shape))
+    if len(shape) == 4:
+        # TensorFlow's converters keep the channels last.
+        order = order if shape[3] in PICTURE_CHANNELS and shape[1] not in PICTURE_CHANNELS else NHWC
+        _, rows, columns, channels = order
+        shape[columns], shape[rows] = _picture_size(where, (shape[columns], shape[rows]), size)
+        shape[channels] = shape[channels] or 3
+    if 0 in shape:
+        raise InputError(f"{where} has a dynamic axis {shape.index(0)}; export the model with a fixed one")
+    return View(builder.input(declared.name, tuple(shape[axis] for axis in order)), tuple(shape), order)
+
+
+def _picture_size(where: str, declared: tuple[int, int], size: tuple[int, int] | None) -> tuple[int, int]:
+    if size is None:
+        if 0 in declared:
+            raise InputError(f"{where} has a dynamic size; choose one with --size WIDTHxHEIGHT")
+        return declared
+    if any(fixed not in (0, asked) for fixed, asked in zip(declared, size, strict=True)):
+        raise InputError(
+            f"{where} is fixed at {declared[0] or 'any'}x{declared[1] or 'any'}, not {size[0]}x{size[1]}; "
+            "export the model at that size, or with a dynamic one"
+        )
+    return size

@@ -1,0 +1,91 @@
+"""Tracks how each ONNX tensor lies in ours, so that data moves only when an operator needs it moved."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from dpuflow.graph import Tensor
+from dpuflow.graph.ops import Shape
+
+Order = tuple[int, ...]
+
+NHWC: Order = (0, 2, 3, 1)
+
+
+@dataclass(frozen=True)
+class View:
+    """An ONNX tensor of `shape`. Ours holds its elements as `transpose(order)` would, in any shape."""
+
+    tensor: Tensor
+    shape: Shape
+    order: Order
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def lies_in(self, order: Order) -> bool:
+        return self.long_axes(order) == self.long_axes(self.order)
+
+    def long_axes(self, order: Order) -> list[int]:
+        return [axis for axis in order if self.shape[axis] != 1]
+
+    def working_order(self) -> Order:
+        """Axes of length 1 can stand anywhere. This order puts them where our tensor has them."""
+        for order in (channels_last(self.ndim), self.order, plain(self.ndim)):
+            if self.lies_in(order) and stored_shape(self.shape, order) == self.tensor.shape:
+                return order
+        return channels_last(self.ndim) if self.lies_in(channels_last(self.ndim)) else self.order
+
+    def transposed(self, axes: Sequence[int]) -> "View":
+        shape = tuple(self.shape[axis] for axis in axes)
+        return View(self.tensor, shape, tuple(axes.index(axis) for axis in self.order))
+
+
+def plain(rank: int) -> Order:
+    return tuple(range(rank))
+
+
+def channels_last(rank: int) -> Order:
+    return (0, *range(2, rank), 1) if rank > 2 else plain(rank)
+
+
+def stored_shape(shape: Shape, order: Order) -> Shape:
+    """At least four axes, so that vectors and sequences are feature maps to the later stages."""
+    return (1,) * (4 - len(shape)) + tuple(shape[axis] for axis in order)
+
+
+def stored_axis(axis: int, order: Order) -> int:
+    return max(4 - len(order), 0) + order.index(axis)
+
+
+def reshape_orders(view: View, shape: Shape) -> tuple[Order, Order]:
+    """The order that `view` must lie in to be read as `shape`, and the order of the result.
+
+    Axes that the reshape does not mix keep their places, which keeps a channel shuffle in NHWC.
+    """
+    runs = sorted(_runs(view.shape, shape), key=lambda run: min(map(view.order.index, run[0])))
+    before = [axis for run in runs for axis in run[0]]
+    after = [axis for run in runs for axis in run[1]]
+    return _with_unit_axes(before, view.ndim), _with_unit_axes(after, len(shape))
+
+
+def _runs(first: Shape, second: Shape) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of axes that hold the same elements in both shapes."""
+    left, right = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (first, second))
+    while left:
+        old, new = [left.pop(0)], [right.pop(0)]
+        while excess := prod(first[axis] for axis in old) - prod(second[axis] for axis in new):
+            if excess < 0:
+                old.append(left.pop(0))
+            else:
+                new.append(right.pop(0))
+        yield old, new
+
+
+def _with_unit_axes(long_axes: list[int], rank: int) -> Order:
+    return (*(axis for axis in range(rank) if axis not in long_axes), *long_axes)

@@ -1,0 +1,25 @@
+"""The ONNX operators that dpuflow reads.
+
+To add one, write a function under `@converters.of("Name")` in the module of its family.
+Nodes whose inputs are all constant need no converter.
+"""
+
+from dpuflow.importers.onnx.operators import arithmetic, filters, movement, resizing, statistics
+
+CONVERTERS = {
+    kind: converter
+    for family in (arithmetic, filters, movement, resizing, statistics)
+    for kind, converter in family.converters.items()
+}
+
+_QUANTIZED = "belongs to a model that is already quantized; give the float model, which dpuflow quantizes"
+_SELECTS = "picks elements by their values; export the model without its post-processing"
+_REPEATS = "is a loop, and the DPU runs feed-forward networks only"
+
+REASONS = {
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"), _QUANTIZED),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger"), _QUANTIZED),
+    **dict.fromkeys(("NonMaxSuppression", "TopK", "NonZero", "ArgMax", "ArgMin", "Compress"), _SELECTS),
+    **dict.fromkeys(("Loop", "Scan", "SequenceMap", "LSTM", "GRU", "RNN"), _REPEATS),
+    "If": "chooses a branch by the picture's values, and dpuflow needs one fixed graph",
+}

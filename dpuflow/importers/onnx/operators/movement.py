@@ -1,0 +1,170 @@
+"""Operators that move, pick or repeat elements without changing them."""
+
+from functools import partial
+from itertools import accumulate, pairwise
+from math import prod
+
+import numpy as np
+
+from dpuflow.graph import ops
+from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, common_order
+from dpuflow.importers.onnx.layout import View, stored_axis
+from dpuflow.importers.onnx.operators.registry import Converters
+
+converters = Converters()
+
+
+def picked(layer: Layer, view: View, axis: int, positions: range | list[int]) -> Value:
+    if not positions:
+        return np.zeros([0 if each == axis else size for each, size in enumerate(view.shape)], np.float32)
+    if list(positions) == list(range(view.shape[axis])):
+        return view
+    return layer.along(axis, partial(selection, positions=list(positions)), view)
+
+
+def selection(axis: int, positions: list[int]) -> ops.Op:
+    """A Slice where one will do, since the DPU has no Gather."""
+    step = positions[1] - positions[0] if len(positions) > 1 else 1
+    if step > 0 and positions == list(range(positions[0], positions[-1] + 1, step)):
+        return ops.Slice(axis, positions[0], positions[-1] + 1, step)
+    return ops.Gather(axis, tuple(positions))
+
+
+@converters.of("Shape")
+def shape_of(layer: Layer) -> np.ndarray:
+    kept = slice(layer.attributes.get("start"), layer.attributes.get("end"))
+    return np.array(layer.source.shape[kept], np.int64)
+
+
+@converters.of("Size")
+def size_of(layer: Layer) -> np.ndarray:
+    return np.array(layer.source.size, np.int64)
+
+
+@converters.of("Transpose")
+def transpose(layer: Layer) -> View:
+    return layer.source.transposed(layer.attributes.get("perm", range(layer.source.ndim)[::-1]))
+
+
+@converters.of("Reshape")
+def reshape(layer: Layer) -> View:
+    source = layer.source
+    sizes = [size or source.shape[axis] for axis, size in enumerate(layer.setting("shape", 1, ()))]
+    rest = source.size // abs(prod(sizes))
+    return layer.reshape(source, tuple(rest if size == -1 else size for size in sizes))
+
+
+@converters.of("Flatten")
+def flatten(layer: Layer) -> View:
+    shape, axis = layer.source.shape, layer.attributes.get("axis", 1)
+    return layer.reshape(layer.source, (prod(shape[:axis]), prod(shape[axis:])))
+
+
+@converters.of("Squeeze")
+def squeeze(layer: Layer) -> View:
+    axes = layer.setting("axes", 1)
+    stand_in = np.broadcast_to(0, layer.source.shape)
+    return layer.reshape(layer.source, stand_in.squeeze(tuple(axes) if axes else None).shape)
+
+
+@converters.of("Unsqueeze")
+def unsqueeze(layer: Layer) -> View:
+    stand_in = np.broadcast_to(0, layer.source.shape)
+    return layer.reshape(layer.source, np.expand_dims(stand_in, layer.setting("axes", 1)).shape)
+
+
+@converters.of("Concat")
+def concatenate(layer: Layer) -> Value:
+    operands = [operand for operand in layer.operands if operand.size]
+    if len(operands) == 1:
+        return operands[0]
+    order = common_order(operands)
+    axis = range(len(order))[layer.attributes["axis"]]
+    return layer.apply(ops.Concat(stored_axis(axis, order)), order, *operands)
+
+
+@converters.of("Split")
+def split(layer: Layer) -> list[Value]:
+    source, count = layer.source, layer.output_count
+    axis = range(source.ndim)[layer.attributes.get("axis", 0)]
+    sizes = layer.setting("split", 1) or [-(-source.shape[axis] // count)] * count
+    whole = range(source.shape[axis])
+    bounds = pairwise(accumulate(sizes, initial=0))
+    return [picked(layer, source, axis, whole[start:stop]) for start, stop in bounds]
+
+
+@converters.of("Slice")
+def take_slice(layer: Layer) -> Value:
+    starts, ends = layer.setting("starts", 1), layer.setting("ends", 2)
+    axes, steps = layer.setting("axes", 3, range(len(starts))), layer.setting("steps", 4, [1] * len(starts))
+    result: Value = layer.source
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        kept = range(result.shape[axis])[start:end:step]
+        if isinstance(result, View):
+            result = picked(layer, result, range(result.ndim)[axis], kept)
+        else:
+            result = result.take(kept, axis)
+    return result
+
+
+@converters.of("Gather")
+def gather(layer: Layer) -> View:
+    indices = np.asarray(layer.constant(1, "indices"))
+    source = layer.source
+    axis = range(source.ndim)[layer.attributes.get("axis", 0)]
+    result = picked(layer, source, axis, np.arange(source.shape[axis])[indices.ravel()].tolist())
+    return layer.reshape(layer.view(result), source.shape[:axis] + indices.shape + source.shape[axis + 1 :])
+
+
+def _repeated(layer: Layer, view: Value, shape: ops.Shape) -> Value:
+    for axis, size in enumerate(shape):
+        view = picked(layer, layer.view(view), axis, [index % view.shape[axis] for index in range(size)])
+    return view
+
+
+@converters.of("Expand")
+def expand(layer: Layer) -> Value:
+    shape = np.broadcast_shapes(layer.source.shape, tuple(layer.setting("shape", 1, ())))
+    return _repeated(layer, layer.with_rank(layer.source, len(shape)), shape)
+
+
+@converters.of("Tile")
+def tile(layer: Layer) -> Value:
+    repeats = zip(layer.source.shape, layer.setting("repeats", 1), strict=True)
+    return _repeated(layer, layer.source, tuple(size * times for size, times in repeats))
+
+
+@converters.of("Pad")
+def pad(layer: Layer) -> View:
+    source, pads, mode = layer.source, layer.setting("pads", 1), layer.attributes.get("mode", "constant")
+    axes = [range(source.ndim)[axis] for axis in layer.setting("axes", 3, range(source.ndim))]
+    order = source.working_order()
+    amounts = [(0, 0)] * max(source.ndim, 4)
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        size = source.shape[axis]
+        kept = list(range(max(-before, 0), size - max(-after, 0)))
+        if mode == "wrap":
+            kept = [kept[index % len(kept)] for index in range(-max(before, 0), len(kept) + max(after, 0))]
+        else:
+            amounts[stored_axis(axis, order)] = (max(before, 0), max(after, 0))
+        source = layer.view(picked(layer, source, axis, kept))
+    if not any(map(any, amounts)):
+        return source
+    value = float(np.ravel(layer.setting("value", 2, 0.0))[0])
+    return layer.apply(ops.Pad(tuple(amounts), ops.Border(mode), value), order, source)
+
+
+@converters.of("DepthToSpace")
+def depth_to_space(layer: Layer) -> View:
+    source, block = layer.source, layer.attributes["blocksize"]
+    if layer.attributes.get("mode") == "CRD":
+        channels = np.arange(source.shape[1]).reshape(-1, block * block).T.ravel().tolist()
+        source = layer.view(picked(layer, source, 1, channels))
+    return layer.on_map(ops.DepthToSpace(block), source)
+
+
+@converters.of("SpaceToDepth")
+def space_to_depth(layer: Layer) -> View:
+    if layer.attributes.get("mode", "DCR") != "DCR":
+        raise Unsupported("orders its channels as CRD, and dpuflow reads DCR only")
+    return layer.on_map(ops.SpaceToDepth(layer.attributes["blocksize"]), layer.source)

@@ -1,0 +1,87 @@
+"""Finds what a chain of reshapes and transposes between two feature maps amounts to.
+
+Frameworks spell channel and pixel shuffles in many ways, so no spelling is matched:
+the chain is run on the elements' positions, and the result is read.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import isqrt
+
+import numpy as np
+
+from dpuflow.graph import Graph, GraphBuilder, Node, Tensor, ops
+from dpuflow.importers.onnx.operators.movement import selection
+
+MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Gather)
+
+
+def with_plain_shuffles(graph: Graph) -> Graph:
+    builder = GraphBuilder(graph.name, graph.tensors)
+    for node in graph.nodes:
+        found = _plain_form(graph, node) if isinstance(node.op, ops.Reshape | ops.Transpose) else None
+        if found is None:
+            builder.nodes.append(node)
+            continue
+        tensor, steps = found
+        for op in steps or [ops.Unary(ops.Function.IDENTITY)]:
+            tensor = builder.add(op, tensor, origin=node.origin, name=node.name)
+        builder.nodes[-1] = replace(builder.nodes[-1], output=node.output)
+    return replace(graph, nodes=tuple(builder.nodes)).pruned()
+
+
+def _chains(graph: Graph, last: Node) -> Iterator[tuple[Tensor, list[ops.Op]]]:
+    chain: list[ops.Op] = []
+    node: Node | None = last
+    while node and isinstance(node.op, MOVES):
+        chain = [node.op, *chain]
+        yield graph.tensors[node.inputs[0]], chain
+        node = graph.producers.get(node.inputs[0])
+
+
+def _plain_form(graph: Graph, last: Node) -> tuple[Tensor, list[ops.Op]] | None:
+    after = last.output.shape
+    for source, chain in _chains(graph, last):
+        before = source.shape
+        if len(chain) < 2 or not (len(before) == len(after) == 4 and before[0] == after[0] == 1):
+            continue
+        small, large = sorted((before[1:3], after[1:3]))
+        block = isqrt(large[0] * large[1] // (small[0] * small[1]))
+        if large != (small[0] * block, small[1] * block):
+            continue
+        positions = np.arange(source.size, dtype=np.int32).reshape(before)
+        moved = _moved(positions, chain)
+        if before[1] > after[1]:
+            if (pick := _channel_pick(_blocks_to_depth(positions, block), moved)) is not None:
+                return source, [ops.SpaceToDepth(block), *pick]
+        elif (pick := _channel_pick(positions, _blocks_to_depth(moved, block))) is not None:
+            return source, [*pick, ops.DepthToSpace(block)] if block > 1 else pick
+    return None
+
+
+def _moved(positions: np.ndarray, chain: list[ops.Op]) -> np.ndarray:
+    for op in chain:
+        match op:
+            case ops.Reshape():
+                positions = positions.reshape(op.to)
+            case ops.Transpose():
+                positions = positions.transpose(op.order)
+            case ops.Slice():
+                positions = positions.take(range(op.start, op.stop, op.step), op.axis)
+            case ops.Gather():
+                positions = positions.take(op.indices, op.axis)
+    return positions
+
+
+def _blocks_to_depth(positions: np.ndarray, block: int) -> np.ndarray:
+    rows, columns = positions.shape[1] // block, positions.shape[2] // block
+    return positions.reshape(rows, block, columns, block, -1).swapaxes(1, 2).reshape(1, rows, columns, -1)
+
+
+def _channel_pick(before: np.ndarray, after: np.ndarray) -> list[ops.Op] | None:
+    """The operator, if any is needed, that makes `after` by picking the same channels at every pixel."""
+    channel_of = {position: channel for channel, position in enumerate(before[0, 0, 0].tolist())}
+    channels = [channel_of.get(position, 0) for position in after[0, 0, 0].tolist()]
+    if not np.array_equal(before[..., channels], after):
+        return None
+    return [] if channels == list(range(before.shape[3])) else [selection(3, channels)]
