@@ -1,0 +1,109 @@
+"""Takes out of a .pt2 file whatever torch.export.load would run.
+
+That function unpickles sample inputs and some weights, evaluates shape expressions, loads compiled
+libraries, and turns the graph's names into Python source. So it is given a copy that holds only raw
+tensors and a graph of tensor operators with plain names.
+"""
+
+import io
+import json
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+from dpuflow.errors import InputError
+
+PROGRAM = "models/model.json"
+CONFIGS = ("data/weights/model_weights_config.json", "data/constants/model_constants_config.json")
+RAW_TENSOR = r"(?:weight|tensor)_\d+"
+COPIED = re.compile(
+    rf"data/(?:weights|constants)/{RAW_TENSOR}|archive_(?:format|version)|\.data/version|byteorder"
+)
+OPERATOR = re.compile(
+    r"torch\.ops\.(?:aten|prims|torchvision)\.(?!from_file|save|_print|__(?:class|dict|init)__)\w+\.[^\W_]\w*"
+    r"|torch\.ops\.higher_order\.(?:wrap_with_set_grad_enabled|wrap_with_autocast|cond)"
+    r"|torch\.sym_[a-z]+|math\.(?:ceil|floor|trunc)"
+    r"|_operator\.(?:getitem|add|sub|mul|floordiv|truediv|mod|pow|neg|eq|ne|lt|le|gt|ge|and_|or_)"
+)
+EXPRESSION = re.compile(r"(?:[A-Z][A-Za-z]*+|floor|ceiling|'[a-z]{0,3}[\d.e+-]++'|[a-z]++=|-?\d++|[(), ])*+")
+NAME = re.compile(r"[\w.,@+> -]*")
+MODULE_STACK = re.compile(r"[\w.,;@<>-]*")
+PATTERNS = {"target": OPERATOR, "as_operator": OPERATOR, "expr_str": EXPRESSION}
+
+
+def without_code(path: Path) -> io.BytesIO:
+    copy = io.BytesIO()
+    try:
+        with zipfile.ZipFile(path) as source, zipfile.ZipFile(copy, "w") as target:
+            members = {name.partition("/")[2]: name for name in source.namelist()}
+            if not {PROGRAM, *CONFIGS} <= members.keys():
+                raise InputError(f"{path}: was not written by torch.export.save of PyTorch 2.9 or later")
+            for name in filter(COPIED.fullmatch, members):
+                target.writestr(f"model/{name}", source.read(members[name]))
+            for name in (PROGRAM, *CONFIGS):
+                document = json.loads(source.read(members[name]))
+                document = _flattened(document) if name == PROGRAM else _raw_only(document, path)
+                target.writestr(f"model/{name}", json.dumps(_vetted(document, "", path)))
+            target.writestr("model/data/sample_inputs/model.pt", b"")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except (zipfile.BadZipFile, zlib.error, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: is not a .pt2 file from torch.export.save, or is damaged") from error
+    copy.seek(0)
+    return copy
+
+
+def _raw_only(config: dict[str, Any], path: Path) -> dict[str, Any]:
+    for name, payload in config["config"].items():
+        if payload["use_pickle"] or not re.fullmatch(RAW_TENSOR, payload["path_name"]):
+            raise InputError(
+                f"{path}: '{name}' is a pickled object, which dpuflow never loads; export plain tensors"
+            )
+    return config
+
+
+def _flattened(program: dict[str, Any]) -> dict[str, Any]:
+    """Inputs and outputs become flat tuples, since their containers name classes to import."""
+    module = program["graph_module"]
+    inputs = sum(
+        "user_input" in spec or "constant_input" in spec for spec in module["signature"]["input_specs"]
+    )
+    outputs = sum("user_output" in spec for spec in module["signature"]["output_specs"])
+    leaf: dict[str, Any] = {"type": None, "context": None, "children_spec": []}
+    keywords = {"type": "builtins.dict", "context": "[]", "children_spec": []}
+
+    def group(children: list[Any]) -> dict[str, Any]:
+        return {"type": "builtins.tuple", "context": "null", "children_spec": children}
+
+    signature = {
+        "inputs": [],
+        "outputs": [],
+        "in_spec": _Ours(json.dumps([1, group([group([leaf] * inputs), keywords])])),
+        "out_spec": _Ours(json.dumps([1, group([leaf] * outputs)])),
+    }
+    module.update(module_call_graph=[{"fqn": "", "signature": signature}], treespec_namedtuple_fields={})
+    return {**program, "guards_code": []}
+
+
+class _Ours(str):
+    """Text that did not come from the file."""
+
+
+def _vetted(value: Any, key: str, path: Path) -> Any:
+    if key == "metadata":
+        stack = value.get("nn_module_stack", "")
+        return {"nn_module_stack": stack} if stack and MODULE_STACK.fullmatch(stack) else {}
+    if key in ("device", "as_device"):
+        return {"type": "cpu", "index": None}
+    if isinstance(value, dict):
+        return {_vetted(name, "", path): _vetted(item, name, path) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_vetted(item, key, path) for item in value]
+    if type(value) is str and not PATTERNS.get(key, NAME).fullmatch(value):
+        kind = (
+            "one of PyTorch's tensor operators" if PATTERNS.get(key) is OPERATOR else "a plain name or shape"
+        )
+        raise InputError(f"{path}: holds {value[:80]!r}, which is not {kind}, so dpuflow will not load it")
+    return value

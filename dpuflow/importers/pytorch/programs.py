@@ -1,0 +1,99 @@
+"""From an exported program or a live module to a model, by way of ONNX."""
+
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dpuflow.errors import DpuflowError, InputError
+from dpuflow.importers.pytorch.archive import without_code
+from dpuflow.importers.pytorch.weights import require
+from dpuflow.model import Model
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+OPSET = 21
+
+
+def import_program(path: Path, size: tuple[int, int] | None = None, keep_decoding: bool = False) -> Model:
+    """`path` is a .pt2 file, and `size` is (width, height)."""
+    torch = require("torch", f"{path}: reading it")
+    archive = without_code(path)
+    with explained(f"{path}: PyTorch {torch.__version__} cannot load it"):
+        program = torch.export.load(archive)
+    model = _translated(program, str(path), size, keep_decoding)
+    return replace(model, graph=replace(model.graph, name=path.stem))
+
+
+def import_module(
+    module: "Module", size: tuple[int, int], channels: int = 3, keep_decoding: bool = False
+) -> Model:
+    """Exports a float32 copy of `module` in evaluation mode. `size` is (width, height)."""
+    name = type(module).__name__
+    torch = require("torch", f"{name}: importing it")
+    with explained(f"{name}: torch.export fails on a {size[0]}x{size[1]} picture of {channels} channels"):
+        picture = torch.zeros(1, channels, size[1], size[0])
+        program = torch.export.export(deepcopy(module).cpu().float().eval(), (picture,), strict=False)
+    return _translated(program, name, size, keep_decoding)
+
+
+def _translated(program: Any, name: str, size: tuple[int, int] | None, keep_decoding: bool) -> Model:
+    from dpuflow.importers.onnx import import_proto  # Reading a state dict needs none of this.
+
+    torch = require("torch", f"{name}: importing it")
+    require("onnxscript", f"{name}: importing it")
+    for node in program.graph.nodes:
+        if _is_training(node):
+            layer = [path for path, _ in node.meta.get("nn_module_stack", {}).values()] or [node.name]
+            raise InputError(
+                f"{name}: layer '{layer[-1] or node.name}' is in training mode; export model.eval()"
+            )
+    with explained(f"{name}: PyTorch cannot translate it to standard operators"):
+        proto = torch.onnx.export(program, dynamo=True, opset_version=OPSET, verbose=False).model_proto
+    return import_proto(proto, name, size, keep_decoding)
+
+
+def _is_training(node: Any) -> bool:
+    """A batch norm that keeps no statistics always says that it is training."""
+    schema = getattr(node.target, "_schema", None)
+    given = (
+        dict(zip((argument.name for argument in schema.arguments), node.args, strict=False)) if schema else {}
+    )
+    return bool(given.get("training") and given.get("running_mean")) or bool(
+        given.get("train") and given.get("p")
+    )
+
+
+@contextmanager
+def explained(failure: str) -> Iterator[None]:
+    """Silences torch's chatter, and words whatever it or the user's code raises as an InputError."""
+    logged = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
+            yield
+    except DpuflowError:
+        raise
+    except Exception as error:
+        raise InputError(f"{failure}: {_first_cause(error)}") from error
+    finally:
+        logging.disable(logged)
+
+
+def _first_cause(error: BaseException) -> str:
+    """The innermost error's first line, with the operator or line of the model that torch blames."""
+    told = str(error)
+    while error.__cause__:
+        error = error.__cause__
+        told += str(error)
+    places = re.findall(r'File "((?:(?!/torch/)[^"])+)", line (\d+), in forward', told)
+    place = f" (at {places[-1][0]}, line {places[-1][1]})" if places else ""
+    first_line = str(error).strip().partition("\n")[0][:300]
+    return f"{type(error).__name__}: {first_line}{place}"
