@@ -3,11 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 _REQUIRED: Any = object()
 
 
 class Uint64(int):
     """Marks a number that the runtime reads as uint64. A plain int is written as int32."""
+
+
+class Blobs(dict[str, bytes]):
+    """Marks a map of bytes, which must keep its type when it is empty."""
 
 
 class Attributes:
@@ -62,6 +68,8 @@ def store_attributes(stored: Any, values: Mapping[str, Any]) -> None:
         elif isinstance(value, bytes):
             attribute.blob.SetInParent()
             attribute.blob.value = value
+        elif isinstance(value, np.integer):
+            attribute.int32 = int(value)
         else:
             setattr(attribute, _SCALAR_FIELDS[type(value)], value)
 
@@ -71,7 +79,9 @@ def _item_field(items: Any) -> str:
 
 
 def _store_map(attribute: Any, values: Mapping[str, Any]) -> None:
-    entries = getattr(attribute, f"{_item_field(values.values())}_map")
+    entries = getattr(
+        attribute, f"{'blob' if isinstance(values, Blobs) else _item_field(values.values())}_map"
+    )
     entries.SetInParent()
     for key, value in values.items():
         if isinstance(value, bytes):

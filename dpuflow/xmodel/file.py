@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from dpuflow.errors import InputError
 from dpuflow.graph import Tensor
 from dpuflow.xmodel.attributes import Attributes
+from dpuflow.xmodel.names import graph_name
 from dpuflow.xmodel.schema import ModelMessage
 
 
@@ -43,10 +44,10 @@ class XirOp:
     def tensor(self) -> Tensor:
         stored = self.message.tensor
         if stored.kind != Kind.XINT:
-            return Tensor(stored.name, self.shape)
+            return Tensor(graph_name(stored.name), self.shape)
         if stored.bits != 8:
             raise ValueError(f"'{stored.name}' has {stored.bits} bits, and the DPU computes with 8")
-        return Tensor(stored.name, self.shape, self.tensor_attrs.get("fix_point", int))
+        return Tensor(graph_name(stored.name), self.shape, self.tensor_attrs.get("fix_point", int))
 
     @property
     def sources(self) -> list["XirOp"]:
@@ -135,7 +136,3 @@ def reading(path: Path | str) -> Iterator[Xmodel]:
         yield Xmodel(message)
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
-
-
-def serialize(message: Any) -> bytes:
-    return message.SerializeToString(deterministic=True)

@@ -2,14 +2,18 @@
 
 from math import prod
 from pathlib import Path
+from typing import Any
 
 from dpuflow.dpu.program import Port, Program, Segment, SegmentKind
 from dpuflow.dpu.target import Target
 from dpuflow.errors import InputError
 from dpuflow.graph import Tensor, ops
-from dpuflow.xmodel.file import Subgraph, XirOp, reading
+from dpuflow.xmodel.attributes import Blobs, Uint64
+from dpuflow.xmodel.file import Device, Subgraph, XirOp, reading
+from dpuflow.xmodel.origins import origin_attributes, read_origins
 
 _SEGMENTS = {f"REG_{number}": number for number in range(8)}
+_IN_DDR = 1
 
 
 def read_programs(path: Path | str) -> list[Program]:
@@ -30,7 +34,39 @@ def _program(subgraph: Subgraph) -> Program:
     segments = _segments(subgraph, {port.segment for port in inputs + outputs})
     for port in inputs + outputs:
         _check_inside(port, segments)
-    return Program(subgraph.name, target, subgraph.attrs.get("mc_code", bytes), segments, inputs, outputs)
+    code = subgraph.attrs.get("mc_code", bytes)
+    origins = read_origins(subgraph, code) if target.isa == 1 else ()
+    return Program(subgraph.name, target, code, segments, inputs, outputs, origins)
+
+
+def program_attributes(program: Program) -> dict[str, Any]:
+    segments = {
+        f"REG_{number}": segment for number, segment in sorted(program.segments.items()) if segment.size
+    }
+    constant = {key: segment for key, segment in segments.items() if segment.kind == SegmentKind.CONST}
+    attributes = {
+        "device": Device.DPU.value,
+        "runner": {
+            "run": "libvart-dpu-runner.so",
+            "ref": "libvart-cpu-runner.so",
+            "sim": "libvart-sim-runner.so",
+        },
+        "dpu_name": program.target.name,
+        "dpu_fingerprint": Uint64(program.target.fingerprint),
+        "mc_code": program.code,
+        "reg_id_to_size": {key: segment.size for key, segment in segments.items()},
+        "reg_id_to_context_type": {key: "CONST" if key in constant else "DATA" for key in segments},
+        "reg_id_to_context_type_v2": {key: segment.kind.value for key, segment in segments.items()},
+        "reg_id_to_hw_segment": {key: "W0" if key in constant else "D0" for key in segments},
+        "reg_id_to_parameter_value": Blobs({key: s.data.ljust(s.size, b"\0") for key, s in constant.items()}),
+    }
+    return attributes | origin_attributes(program.origins)
+
+
+def port_attributes(port: Port) -> dict[str, Any]:
+    strides = port.strides or dense_strides(port.tensor.shape)
+    place = {"reg_id": port.segment, "ddr_addr": port.address, "location": _IN_DDR}
+    return {**place, "stride": [int(step) for step in strides]}
 
 
 def segment_data(subgraph: Subgraph, segment: int) -> bytes:

@@ -11,7 +11,6 @@ _CLASSES = message_classes(
             "repeated Op ops = 5",
             "Subgraph root = 10",
             "map Attribute attrs = 11",
-            "repeated Definition definitions = 101",
         ],
         "Op": [
             "string name = 1",
@@ -34,8 +33,6 @@ _CLASSES = message_classes(
             "map Attribute attrs = 5",
             "repeated Subgraph children = 10",
         ],
-        "Definition": ["string name = 1", "repeated ArgumentDefinition arguments = 2"],
-        "ArgumentDefinition": ["string name = 1", "int32 occurrence = 2", "int32 kind = 3"],
         "Attribute": [
             "oneof bool flag = 4",
             "oneof int32 int32 = 5",
@@ -64,5 +61,3 @@ _CLASSES = message_classes(
 )
 
 ModelMessage = _CLASSES["Model"]
-OpMessage = _CLASSES["Op"]
-SubgraphMessage = _CLASSES["Subgraph"]

@@ -22,3 +22,9 @@ REDUCTIONS = {
     "reduction_mean": Reduction.MEAN,
     "reduction_max": Reduction.MAX,
 }
+
+
+def type_of(function: Function | Arithmetic | Reduction) -> str | None:
+    """None where XIR 2.5, the oldest that we write for, has no such operator."""
+    known = (*FUNCTIONS.items(), *ARITHMETIC.items(), *REDUCTIONS.items())
+    return next((name for name, member in known if member is function and name != "mish"), None)

@@ -14,7 +14,7 @@ _LARGEST_DENSE_KERNEL = 16
 
 
 def _pair(site: Site, name: str) -> ops.Pair:
-    horizontal, vertical, *_ = (*site.attrs.get(name, tuple, ()), 1, 1)
+    horizontal, vertical = (*site.attrs.get(name, tuple, ()), 1, 1)[:2]
     return vertical, horizontal
 
 
@@ -29,7 +29,7 @@ def _padding(
     site: Site, source: ops.Shape, window: ops.Pair, stride: ops.Pair, transposed: bool
 ) -> ops.Padding:
     """The explicit padding that gives the declared shape, whatever the operator's `pad_mode`."""
-    left, right, top, bottom, *_ = (*site.attrs.get("pad", tuple, ()), 0, 0, 0, 0)
+    left, right, top, bottom = (*site.attrs.get("pad", tuple, ()), 0, 0, 0, 0)[:4]
     mode = site.attrs.get("pad_mode", str, "FLOOR") if not site.op.type.endswith("-fix") else "FLOOR"
     fine, coarse = (_as_map(site.op.shape), source) if transposed else (source, _as_map(site.op.shape))
     sides = []
@@ -81,8 +81,9 @@ def convolution(site: Site) -> Tensor:
         groups,
         site.act,
     )
+    op = replace(op, pad=_padding(site, source.shape, op.window, stride, transposed))
     return _restore_rank(
-        site, site.add(replace(op, pad=_padding(site, source.shape, op.window, stride, transposed)), source)
+        site, site.add(layout.gather_diagonal(op) if op.act == ops.Act.LEAKY else op, source)
     )
 
 

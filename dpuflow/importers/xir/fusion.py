@@ -42,12 +42,20 @@ def is_dense(op: XirOp) -> bool:
     if op.type != "matmul" or op.attrs.get("transpose_a", bool, False):
         return op.type == "inner-product"
     weights = op.arguments.get("input", [])[1:]
-    return len(weights) == 1 and is_constant(weights[0]) and len(weights[0].shape) == 2
+    return (
+        len(weights) == 1
+        and is_constant(weights[0])
+        and len(weights[0].shape) == 2
+        and HOST_REASON not in op.attrs
+    )
 
 
-def is_dpu_slope(slope: float) -> bool:
+def _has_dpu_slope(leaky: XirOp) -> bool:
     """AMD's tools write the DPU's 26/256 as itself or as 0.1."""
-    return isclose(slope, ops.DPU_LEAKY_SLOPE, rel_tol=1e-6) or isclose(slope, 0.1, rel_tol=1e-6)
+    slope = leaky.attrs.get("alpha", float)
+    return slope == ops.DPU_LEAKY_SLOPE or (
+        isclose(slope, 0.1, rel_tol=1e-6) and HOST_REASON not in leaky.attrs
+    )
 
 
 class Fusion:
@@ -87,7 +95,12 @@ class Fusion:
     def _is_correction(self, op: XirOp) -> bool:
         """A bare factor near 1, which turns a true mean or hard-sigmoid into the DPU's."""
         factors = [source for source in op.sources if source.type == "const"]
-        if op.type != "mul" or len(factors) != 1 or self._rounded(op).fix_point is None:
+        if (
+            op.type != "mul"
+            or HOST_REASON in op.attrs
+            or len(factors) != 1
+            or self._rounded(op).fix_point is None
+        ):
             return False
         values = self._constants.value(factors[0]).values
         return values.size == 1 and abs(values.item() - 1) < _LARGEST_CORRECTION
@@ -100,6 +113,6 @@ def _fused_act(op: XirOp, activation: XirOp, fix_point: int) -> ops.Act:
         return ops.Act.RELU if is_filter or op.type == "add" else ops.Act.NONE
     if is_filter and activation.type == "relu6":
         return ops.Act.RELU6
-    if is_filter and activation.type == "leaky-relu" and is_dpu_slope(activation.attrs.get("alpha", float)):
+    if is_filter and activation.type == "leaky-relu" and _has_dpu_slope(activation):
         return ops.Act.LEAKY
     return ops.Act.NONE

@@ -1,0 +1,95 @@
+"""Puts an .xmodel together, operator by operator and subgraph by subgraph."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from dpuflow.graph import Tensor
+from dpuflow.xmodel.attributes import store_attributes
+from dpuflow.xmodel.file import Kind, XirOp
+from dpuflow.xmodel.schema import ModelMessage
+
+Arguments = Mapping[str, Sequence[str]]
+
+
+def rounding_attributes(fix_point: int) -> dict[str, Any]:
+    return {"fix_point": fix_point, "bit_width": 8, "if_signed": True, "round_mode": "DPU_ROUND"}
+
+
+def declaration(tensor: Tensor) -> dict[str, Any]:
+    """What XIR asks of an operator whose result it cannot work out."""
+    return {"shape": tensor.shape or (1,), "data_type": "FLOAT32" if tensor.fix_point is None else "XINT8"}
+
+
+class Writer:
+    """An operator has its tensor's name. Those in `reserved` are never given out by `fresh`."""
+
+    def __init__(self, name: str, reserved: Iterable[str]) -> None:
+        self.message = ModelMessage(name=name)
+        self.message.root.name = "root"
+        self._taken = set(reserved)
+        self._unassigned: list[str] = []
+
+    def fresh(self, wanted: str) -> str:
+        name, numbers = wanted, count(1)
+        while name in self._taken:
+            name = f"{wanted}_{next(numbers)}"
+        self._taken.add(name)
+        return name
+
+    def add(
+        self,
+        op_type: str,
+        tensor: Tensor,
+        arguments: Arguments,
+        attrs: Mapping[str, Any],
+        tensor_attrs: Mapping[str, Any] | None = None,
+    ) -> str:
+        op = self._append(tensor.name, arguments)
+        op.type = op_type
+        store_attributes(op.attrs, attrs)
+        op.tensor.name = tensor.name
+        op.tensor.shape.extend(tensor.shape or (1,))
+        op.tensor.kind, op.tensor.bits = (Kind.FLOAT, 32) if tensor.fix_point is None else (Kind.XINT, 8)
+        if tensor.fix_point is not None:
+            store_attributes(op.tensor.attrs, rounding_attributes(tensor.fix_point))
+        store_attributes(op.tensor.attrs, tensor_attrs or {})
+        return tensor.name
+
+    def add_integers(self, wanted: str, values: Sequence[int]) -> str:
+        data = np.array(values, "<i4").tobytes()
+        attrs = {"shape": [len(values)], "data_type": "INT32", "data": data}
+        name = self.add("const", Tensor(self.fresh(wanted), (len(values),)), {}, attrs)
+        self.message.ops[-1].tensor.kind = Kind.INT
+        return name
+
+    def copy(self, original: XirOp, name: str, arguments: Arguments) -> Any:
+        """Another file's operator with all its fields, known or not, on new operands."""
+        op = self._append(name, arguments)
+        rest = type(op)()
+        rest.CopyFrom(original.message)
+        rest.ClearField("name")
+        rest.ClearField("arguments")
+        op.MergeFrom(rest)
+        return op
+
+    def close_subgraph(self, name: str, attrs: Mapping[str, Any]) -> Any:
+        """Makes a subgraph of the operators added since the last one."""
+        subgraph = self.message.root.children.add(name=name, ops=self._unassigned)
+        store_attributes(subgraph.attrs, attrs)
+        self._unassigned = []
+        return subgraph
+
+    def finish(self, attrs: Mapping[str, Any]) -> bytes:
+        self.message.root.ops.extend(self._unassigned)
+        store_attributes(self.message.attrs, attrs)
+        return self.message.SerializeToString(deterministic=True)
+
+    def _append(self, name: str, arguments: Arguments) -> Any:
+        op = self.message.ops.add(name=name)
+        for argument, sources in arguments.items():
+            op.arguments.add(name=argument, ops=sources)
+        self._unassigned.append(name)
+        return op
