@@ -1,0 +1,5 @@
+"""Computes a quantized graph with the DPU's arithmetic, bit for bit."""
+
+from dpuflow.engine.engine import Engine
+
+__all__ = ["Engine"]
