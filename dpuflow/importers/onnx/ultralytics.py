@@ -33,7 +33,9 @@ class Metadata:
         model = replace(model, classes=tuple(map(str, ordered)))
         if isinstance(model.head, ScoringHead | Yolov5Head) and model.head.classes != len(ordered):
             raise InputError(f"{self._name}: names {len(ordered)} classes, and scores {model.head.classes}")
-        colours = Preprocessing(channels="grey" if model.graph.inputs[0].shape[-1] == 1 else "rgb")
+        colours = Preprocessing.model_validate(
+            {"channels": "grey" if model.graph.inputs[0].shape[-1] == 1 else "rgb"}
+        )
         if self._entries.get("task") == "classify":
             crop = colours.model_copy(update={"fit": "crop", "crop_fraction": 1.0, "interpolation": "area"})
             return replace(model, preprocessing=crop, head=ClassifierHead(classes=len(ordered), logits=False))
