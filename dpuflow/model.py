@@ -54,6 +54,8 @@ class YoloScale(Spec):
     scale_xy: float = 1.0
     new_coords: bool = False
     """Darknet's `new_coords=1`. The outputs are still logits: the importer drops the last logistic."""
+    gaussian: bool = False
+    """[Gaussian_yolo]: each of x, y, w and h is followed by its uncertainty, which lowers the score."""
 
 
 class YoloHead(BaseHead):
@@ -152,3 +154,5 @@ class Model:
     preprocessing: Preprocessing | None = None
     head: Head | None = None
     classes: tuple[str, ...] | None = None
+    parameters: int | None = None
+    """How many values training set, where the graph cannot tell: weights, biases, batch-norm gains."""

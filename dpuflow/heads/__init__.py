@@ -65,7 +65,7 @@ def output_ranges(head: Head, graph: Graph) -> dict[str, OutputRange]:
 
 def _narrow(output: OutputRange, field: Field, is_score: bool) -> None:
     columns = np.arange(len(output.low)) % field.stride - field.column
-    own = (columns >= 0) & (columns < field.width)
+    own = (columns >= 0) & (columns < field.width) & (columns % field.every == 0)
     bound = _TELLING.get(field.curve, np.inf) / field.scale
     # A power below 1 lifts small scores, so that lower logits still tell.
     output.low[own], output.high[own] = -bound / min(field.power, 1), bound

@@ -57,7 +57,9 @@ def _yolo(head: model.YoloHead, outputs: Outputs, size: Size) -> Layout:
     levels = []
     for scale, tensor in zip(head.scales, outputs, strict=True):
         grid = grid_of([tensor], len(scale.anchors))
-        centre, extent, objectness, classes = grid.split(2, 2, 1, head.classes)
+        every = 2 if scale.gaussian else 1
+        box, objectness, classes = grid.split(4 * every, 1, head.classes)
+        centre, extent = (replace(box, column=k * every, width=2 * every, every=every) for k in (0, 2))
         squared = replace(extent, curve="sigmoid", power=2.0, gain=4.0)
         fields: dict[Role, Field] = {
             "centre": replace(centre, curve="sigmoid", gain=scale.scale_xy, bias=(1 - scale.scale_xy) / 2),
@@ -65,6 +67,8 @@ def _yolo(head: model.YoloHead, outputs: Outputs, size: Size) -> Layout:
             "object": replace(objectness, curve="sigmoid"),
             "classes": replace(classes, curve="softmax" if head.softmax else "sigmoid"),
         }
+        if scale.gaussian:
+            fields["doubts"] = replace(box, column=1, width=7, every=2, curve="sigmoid")
         levels.append(Level(grid.size, grid.step(size), scale.anchors, fields))
     return Layout(tuple(levels))
 

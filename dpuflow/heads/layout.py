@@ -7,7 +7,7 @@ from typing import Literal
 from dpuflow.graph import Tensor
 
 Curve = Literal["identity", "sigmoid", "tanh", "exp", "softmax"]
-Role = Literal["centre", "size", "distances", "object", "classes"]
+Role = Literal["centre", "size", "distances", "object", "doubts", "classes"]
 
 
 class Misfit(Exception):
@@ -23,6 +23,8 @@ class Field:
     stride: int
     column: int
     width: int
+    every: int = 1
+    """2 where only every other of the `width` numbers belongs to the field."""
     curve: Curve = "identity"
     scale: float = 1.0
     power: float = 1.0

@@ -58,7 +58,7 @@ class Field:
     def raw(self, values: Arrays) -> np.ndarray:
         spec = self.spec
         flat = values[spec["tensor"]].reshape(-1)[spec["start"] : spec["start"] + self.rows * spec["stride"]]
-        return flat.reshape(self.rows, -1)[:, spec["column"] : spec["column"] + spec["width"]]
+        return flat.reshape(self.rows, -1)[:, spec["column"] : spec["column"] + spec["width"] : spec["every"]]
 
     def meaning(self, raw: np.ndarray) -> np.ndarray:
         if self.is_softmax:
@@ -99,7 +99,7 @@ class Level:
             gate = objectness.raw(values)[:, 0]
             rows = np.flatnonzero(gate > objectness.floor(confidence))
             within, labels, scores = self._class_scores(raw[rows], confidence)
-            scores = scores * objectness.meaning(gate[rows])[within]
+            scores = scores * self._trust(values, objectness.meaning(gate[rows]), rows)[within]
             rows = rows[within]
         elif classes.is_softmax and self._step["background"]:
             rows = self._rivals_of_background(raw, confidence)
@@ -109,6 +109,15 @@ class Level:
             rows, labels, scores = self._class_scores(raw, confidence)
         passed = scores > np.float32(confidence)
         return rows[passed], labels[passed], scores[passed]
+
+    def _trust(self, values: Arrays, objectness: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if "doubts" not in self.fields:
+            return objectness
+        x, y, width, height = self._read("doubts", values, rows).T
+        return objectness * (1 - (x + y + width + height) / 4)
+
+    def _read(self, role: str, values: Arrays, rows: np.ndarray) -> np.ndarray:
+        return self.fields[role].meaning(self.fields[role].raw(values)[rows])
 
     def _rivals_of_background(self, raw: np.ndarray, confidence: float) -> np.ndarray:
         """A class's share is below exp(its logit - the background's), so most rows need no softmax."""
@@ -144,14 +153,9 @@ class Level:
             weights = softmax_weights(field.raw(values)[rows].reshape(len(rows), 4, bins), field.table)
             sides = ((weights * np.arange(bins)).sum(axis=2) / weights.sum(axis=2)).astype(np.float32)
             return np.hstack((origin - sides[:, :2] * reach, origin + sides[:, 2:] * reach))
-        centre, size = (
-            self.fields[name].meaning(self.fields[name].raw(values)[rows]) for name in _BOX_FIELDS
-        )
+        centre, size = self._read("centre", values, rows), self._read("size", values, rows)
         middle, half = origin + centre * reach, size * prior * np.float32(0.5)
         return np.hstack((middle - half, middle + half))
-
-
-_BOX_FIELDS = ("centre", "size")
 
 
 def _where(mask: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:

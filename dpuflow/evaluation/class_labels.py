@@ -1,0 +1,58 @@
+"""A classifier's labels: a folder for each class, or a list of pictures and their classes."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from dpuflow.errors import InputError
+from dpuflow.evaluation.classes import match_classes
+from dpuflow.evaluation.dataset import Dataset, Picture, Truth
+from dpuflow.evaluation.pairing import pair_pictures
+from dpuflow.images import IMAGE_SUFFIXES, find_images
+from dpuflow.settings import read_text
+
+_ENTRY = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))[\s,;]+(.+)", re.IGNORECASE)
+
+
+def read_classes(labels: Path, images: Path, classes: Sequence[str]) -> Dataset:
+    entries, notes = _folders(labels) if labels.is_dir() else _lines(labels), list[str]()
+    paths = pair_pictures([name for name, _ in entries], images, labels, notes)
+    names = sorted({name for _, name in entries})
+    if all(name.isdecimal() for name in names) and not set(names) <= set(classes):
+        if (highest := max(map(int, names))) >= len(classes):
+            raise InputError(
+                f"{labels}: has the class {highest}, and the model's go from 0 to {len(classes) - 1}"
+            )
+        label_of = {name: int(name) for name in names}
+    elif set(names) <= set(classes) and len(set(classes)) == len(classes):
+        label_of = {name: label for label, name in enumerate(classes)}
+    else:
+        label_of = match_classes({name: name for name in names}, set(names), classes, labels, notes)
+    pictures = [
+        Picture(path, entries[position][0], [Truth(label_of[entries[position][1]])])
+        for position, path in paths.items()
+        if entries[position][1] in label_of
+    ]
+    return Dataset(pictures, {label: label for label in range(len(classes))}, notes)
+
+
+def _folders(labels: Path) -> list[tuple[str, str]]:
+    paths = [path.relative_to(labels) for path in find_images(labels)]
+    if loose := [path for path in paths if len(path.parts) == 1]:
+        raise InputError(f"{labels / loose[0]}: a classifier's pictures go in a folder for each class")
+    return [(str(path), path.parts[0]) for path in paths]
+
+
+def _lines(labels: Path) -> list[tuple[str, str]]:
+    entries = []
+    lines = [(number, line.strip()) for number, line in enumerate(read_text(labels).splitlines(), 1)]
+    for index, (number, line) in enumerate(
+        (n, line) for n, line in lines if line.strip(",;") and line[0] != "#"
+    ):
+        unquoted = ",".join(next(csv.reader([line]))) if '"' in line else line
+        if match := _ENTRY.fullmatch(unquoted):
+            entries.append((match[1], match[2]))
+        elif index:  # the first line may be a header
+            raise InputError(f"{labels}, line {number}: needs a picture's file name and then its class")
+    return entries
