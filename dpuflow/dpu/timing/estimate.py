@@ -1,4 +1,4 @@
-"""The latency to expect on a real board: reference cycles, with what they leave out about DDR and the driver."""
+"""The latency to expect on a real board: reference cycles, plus what they leave out."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,8 @@ from dpuflow.dpu.timing.work import measure
 
 USUAL_CLOCK_MHZ = 300.0
 _FETCHED_BYTES_PER_CYCLE = 4
-_BURST_BYTES = 256
+# Assumed, not fitted: the published times hold too few short scattered pixels to tell.
+_BURST_START_NS = 6.0
 
 
 class BoardModel(NamedTuple):
@@ -21,8 +22,8 @@ class BoardModel(NamedTuple):
 
     transfer_ns: float
     """What a LOAD or SAVE waits for DDR, beyond the time that its data takes."""
-    burst_ns: float
-    """The cost of a burst. Each separate stretch of DDR needs its own."""
+    pipeline_cycles: float
+    """What a CONV, ALU or ELEW takes to fill and drain its pipeline."""
     contention: float
     """How much longer DDR takes for each other core at work."""
     job_ms: float
@@ -31,7 +32,7 @@ class BoardModel(NamedTuple):
     """What the caller waits besides; other threads can use the core meanwhile."""
 
 
-FITTED = BoardModel(transfer_ns=60.0, burst_ns=4.0, contention=0.5, job_ms=0.1, call_ms=0.3)
+FITTED = BoardModel(transfer_ns=60.0, pipeline_cycles=16.0, contention=0.5, job_ms=0.1, call_ms=0.3)
 """From benchmarks/fit_latency.py."""
 
 
@@ -53,11 +54,12 @@ def estimated_cycles(
     work = measure(instructions, target)
     run_bytes = -(-work.ddr_bytes // np.maximum(work.runs, 1))
     beats = work.runs * -(-run_bytes // DDR_BYTES_PER_CYCLE)
-    bursts = work.runs * -(-run_bytes // _BURST_BYTES)
     cycles_per_ns = clock_mhz / 1000
     sharing = 1 + model.contention * (busy_cores - 1)
-    streaming = sharing * (beats + bursts * model.burst_ns * cycles_per_ns)
-    waiting = (work.runs > 0) * model.transfer_ns * cycles_per_ns
+    streaming = sharing * (beats + work.runs * _BURST_START_NS * cycles_per_ns)
+    waiting = np.where(
+        work.runs > 0, model.transfer_ns * cycles_per_ns, (work.steps > 0) * model.pipeline_cycles
+    )
     fetching = isa.sizes(instructions) // _FETCHED_BYTES_PER_CYCLE
     return ISSUE_CYCLES + fetching + np.rint(waiting + np.maximum(work.steps, streaming)).astype(np.int64)
 
