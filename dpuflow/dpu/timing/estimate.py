@@ -13,8 +13,8 @@ from dpuflow.dpu.timing.work import measure
 
 USUAL_CLOCK_MHZ = 300.0
 _FETCHED_BYTES_PER_CYCLE = 4
-# Assumed, not fitted: the published times hold too few short scattered pixels to tell.
-_BURST_START_NS = 6.0
+# For each separate stretch of DDR. Assumed, about one DDR4 burst: the published times cannot settle it.
+_BURST_START_NS = 3.0
 
 
 class BoardModel(NamedTuple):
@@ -32,7 +32,7 @@ class BoardModel(NamedTuple):
     """What the caller waits besides; other threads can use the core meanwhile."""
 
 
-FITTED = BoardModel(transfer_ns=60.0, pipeline_cycles=16.0, contention=0.5, job_ms=0.1, call_ms=0.3)
+FITTED = BoardModel(transfer_ns=36.0, pipeline_cycles=47.0, contention=0.63, job_ms=0.036, call_ms=0.47)
 """From benchmarks/fit_latency.py."""
 
 
