@@ -1,6 +1,7 @@
 """Output folders that appear whole or not at all, and that never swallow a user's file."""
 
 import hashlib
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator
@@ -27,6 +28,8 @@ def check_replaceable(folder: Path, owned: Ownership) -> None:
         foreign = sorted(entries - set(owned(folder))) if entries else []
     except OSError as error:
         raise InputError(f"{folder}: cannot write here: {error.strerror}") from error
+    if not os.access(_nearest_parent(folder), os.W_OK):
+        raise InputError(f"{folder}: cannot write here: no permission")
     if foreign:
         shown = ", ".join(foreign[:3]) + (f" and {len(foreign) - 3} more" if foreign[3:] else "")
         raise InputError(
@@ -42,9 +45,8 @@ def replacing(folder: Path, owned: Ownership) -> Iterator[Path]:
     check_replaceable(folder, owned)
     final = folder.resolve()
     # Missing parents are made last, so that a failure leaves none behind.
-    nearest = next(parent for parent in final.parents if parent.is_dir())
     try:
-        with tempfile.TemporaryDirectory(prefix=".dpuflow-", dir=nearest) as scratch:
+        with tempfile.TemporaryDirectory(prefix=".dpuflow-", dir=_nearest_parent(folder)) as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")
             new.mkdir()
             yield new
@@ -53,6 +55,10 @@ def replacing(folder: Path, owned: Ownership) -> Iterator[Path]:
             _swap(new, final, old)
     except OSError as error:
         raise InputError(f"{folder}: cannot write here: {error.strerror}") from error
+
+
+def _nearest_parent(folder: Path) -> Path:
+    return next((parent for parent in folder.resolve().parents if parent.is_dir()), folder)
 
 
 def _swap(new: Path, final: Path, old: Path) -> None:

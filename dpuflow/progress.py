@@ -1,6 +1,7 @@
 """How long work tells its caller where it is, without printing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 Progress = Callable[[str, int, int], None]
 """Called with what is being done, the steps finished and the steps in all."""
@@ -8,3 +9,11 @@ Progress = Callable[[str, int, int], None]
 
 def silent(task: str, done: int, total: int) -> None:
     """The default for callers who do not watch."""
+
+
+@contextmanager
+def step(progress: Progress, task: str) -> Iterator[None]:
+    """Reports work that has no parts to count."""
+    progress(task, 0, 1)
+    yield
+    progress(task, 1, 1)

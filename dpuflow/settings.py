@@ -51,6 +51,8 @@ def _worded(fault: ErrorDetails, schema: type[BaseModel]) -> str:
     place, keys = _locate(schema, fault["loc"])
     given, context = fault["input"], fault.get("ctx", {})
     match fault["type"]:
+        case "extra_forbidden" if fault["loc"][-1] in schema.model_fields:
+            return f"'{place}' is out of place: '{fault['loc'][-1]}' belongs above the first table"
         case "extra_forbidden":
             return f"unknown key '{place}'. {suggestion(str(fault['loc'][-1]), keys)}"
         case "missing":

@@ -1,6 +1,7 @@
 """No machine code is trusted: it is executed, and must give what its graph gives."""
 
 from collections.abc import Mapping
+from zlib import crc32
 
 import numpy as np
 
@@ -15,17 +16,26 @@ Tensors = dict[str, np.ndarray]
 
 
 def seeded_inputs(graph: Graph) -> Tensors:
-    random = np.random.default_rng(0)
-    return {tensor.name: random.integers(-128, 128, tensor.shape, np.int8) for tensor in graph.inputs}
+    """Noise that depends on the tensor's name alone, so two subgraphs that share an input get the same."""
+    return {
+        tensor.name: np.random.default_rng(crc32(tensor.name.encode())).integers(
+            -128, 128, tensor.shape, np.int8
+        )
+        for tensor in graph.inputs
+    }
 
 
-def verify(graph: Graph, program: Program, inputs: Mapping[str, np.ndarray] | None = None) -> Tensors:
+def verify(
+    graph: Graph, program: Program, inputs: Mapping[str, np.ndarray] | None = None, forms: bool = True
+) -> Tensors:
     """Returns the outputs for `inputs` (seeded ones by default), or raises CheckFailed.
 
-    The code must keep to the allowed forms, run with no race or deadlock, and match the engine bit for bit.
+    The code must run with no race or deadlock, and match the engine bit for bit. With `forms` it must also
+    keep to the instruction forms that AMD's compiler is known to emit, which AMD's own code need not.
     """
-    given = seeded_inputs(graph) if inputs is None else dict(inputs)
-    check_forms(program)
+    given = seeded_inputs(graph) if inputs is None else {t.name: inputs[t.name] for t in graph.inputs}
+    if forms:
+        check_forms(program)
     expected = Engine(graph)(given)
     simulated = simulate(program, given)
     for name in graph.outputs:

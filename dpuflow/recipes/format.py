@@ -126,24 +126,30 @@ class Calibration(Spec):
 
 class Recipe(Spec):
     version: Literal[1] = 1
-    name: str = ""
-    """By default, the file's."""
+    name: Annotated[str, Field(pattern=r"^[^/\\\x00]*$", max_length=100)] = ""
+    """By default, the file's. It goes into the name of the build folder."""
     description: str = ""
     size: Annotated[tuple[int, int], BeforeValidator(_size)] | None = None
     classes: Annotated[tuple[str, ...], BeforeValidator(_class_names), Field(min_length=1)] | None = None
     topology: Topology
     weights: Weights = Weights()
     preprocessing: Preprocessing | None = None
-    head: Annotated[Head, Field(discriminator="kind")] | None = None
+    head: Head | None = None
     calibration: Calibration = Calibration()
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        if self.size is None and not self.topology.file:
-            raise ValueError('a builder or a module needs the size of its input, as in size = "224x224"')
+    def _uses_its_key(self) -> Self:
         if self.weights.key and not self.topology.module:
             raise ValueError("'weights.key' is only for the checkpoint of a topology.module")
         return self
+
+
+class BuiltInRecipe(Recipe):
+    """One that ships with dpuflow. Its class names give way to weights that have other classes."""
+
+
+class BareFile(Recipe):
+    """Stands in for the recipe of a model file that has none."""
 
 
 def recipe_names() -> list[str]:
@@ -154,16 +160,16 @@ def find_recipe(model: str | Path | Recipe) -> Recipe:
     """The recipe for a MODEL argument. A bare model file gets one that names nothing else."""
     if isinstance(model, Recipe):
         return model
-    path = Path(model)
-    if str(model).lower() in recipe_names():
+    path, built_in = Path(model), str(model).lower() in recipe_names()
+    if built_in:
         path = data_folder("model_recipes") / f"{str(model).lower()}.toml"
     if path.suffix.lower() == ".toml":
-        recipe = read_toml(path, Recipe)
+        recipe = read_toml(path, BuiltInRecipe if built_in else Recipe)
         return recipe.model_copy(update={"name": recipe.name or path.stem})
     if path.is_dir():
         raise InputError(f"{path}: is a folder; give a recipe or a model file")
     if path.exists():
-        return Recipe(name=path.stem, topology=Topology(file=path))
+        return BareFile.model_construct(name=path.stem, topology=Topology.model_construct(file=path))
     if path.suffix[1:2].isalpha() or len(path.parts) > 1:
         raise InputError(f"{path}: no such file")
     raise InputError(f"unknown model '{model}'. {suggestion(str(model).lower(), recipe_names())}")

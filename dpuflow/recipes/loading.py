@@ -1,87 +1,161 @@
 """From a MODEL argument to a Model."""
 
-import hashlib
+import importlib
 import inspect
 import pkgutil
+from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dpuflow.errors import InputError, suggestion
+from dpuflow.folders import sha256_of
 from dpuflow.importers import import_model
-from dpuflow.model import Model
-from dpuflow.progress import Progress, silent
-from dpuflow.recipes.format import Recipe, find_recipe
+from dpuflow.model import Head, Model, Preprocessing, RawHead
+from dpuflow.progress import Progress, silent, step
+from dpuflow.recipes.format import BareFile, BuiltInRecipe, Recipe, find_recipe
+
+if TYPE_CHECKING:
+    import torch
 
 _TOPOLOGIES = "dpuflow.recipes.topologies"
 
 
 def load_model(
-    model: str | Path | Recipe,
-    weights: Path | None = None,
+    model: str | Path | Recipe | Model,
+    weights: str | Path | None = None,
     size: tuple[int, int] | None = None,
     stand_in_weights: bool = False,
     progress: Progress = silent,
+    keep_decoding: bool = False,
 ) -> Model:
     """`model` is a recipe's name, a recipe file or a model file; `size` is (width, height).
 
     With `stand_in_weights` nothing is downloaded, and seeded weights replace any that are not at hand.
+    With `keep_decoding` a model file keeps the last layers that its head would replace.
     """
+    if isinstance(model, Model):
+        if weights or size:
+            raise InputError(f"{model.graph.name}: is already loaded, so its weights and size are fixed")
+        return model
     recipe = find_recipe(model)
-    if weights is not None and not weights.is_file():
+    topology = recipe.topology
+    if weights is not None and not Path(weights).is_file():
         raise InputError(f"{weights}: no such file")
-    weights = weights or _recipe_weights(recipe, stand_in_weights, progress)
-    progress("Importing", 0, 1)
-    if weights and weights.suffix.lower() == ".onnx":
-        # An export brings its own topology, and knows its size, head and classes better than the recipe does.
-        loaded = import_model(weights, size=size)
-        stated = {"head": loaded.head or recipe.head, "classes": loaded.classes or recipe.classes}
-        recipe = recipe.model_copy(update=stated)
-    else:
-        loaded = _topology(recipe, weights, size or recipe.size, stand_in_weights)
-    progress("Importing", 1, 1)
-    return Model(
-        replace(loaded.graph, name=recipe.name or loaded.graph.name),
-        recipe.preprocessing or loaded.preprocessing,
-        recipe.head or loaded.head,
-        recipe.classes or loaded.classes,
+    weights = Path(weights) if weights else _recipe_weights(recipe, stand_in_weights, progress)
+    keep_decoding = keep_decoding or isinstance(recipe.head, RawHead)
+    with step(progress, "Importing"):
+        if weights and weights.suffix.lower() == ".onnx" and not isinstance(recipe, BareFile):
+            # An export brings its own topology and size.
+            loaded = import_model(weights, size=size, keep_decoding=keep_decoding)
+        elif topology.file:
+            loaded = import_model(
+                topology.file, weights, size or recipe.size, stand_in_weights, keep_decoding
+            )
+        else:
+            loaded = _constructed(recipe, weights, size or recipe.size, keep_decoding)
+    name, classes = recipe.name or loaded.graph.name, recipe.classes
+    if isinstance(recipe, BuiltInRecipe) and classes:
+        fitting = getattr(loaded.head, "classes", len(classes)) == len(classes)
+        classes = loaded.classes or (classes if fitting else None)
+    return _described(loaded, name, recipe.preprocessing, recipe.head, classes)
+
+
+def from_torch(
+    module: "torch.nn.Module",
+    size: tuple[int, int],
+    preprocessing: Preprocessing | None = None,
+    head: Head | None = None,
+    classes: Sequence[str] | None = None,
+) -> Model:
+    """A network that is already in memory, with what a recipe would say about it."""
+    from dpuflow.importers.pytorch import import_module
+
+    loaded = import_module(module, size, _channels(preprocessing), isinstance(head, RawHead))
+    return _described(loaded, loaded.graph.name, preprocessing, head, classes)
+
+
+def _described(
+    model: Model,
+    name: str,
+    preprocessing: Preprocessing | None,
+    head: Head | None,
+    classes: Sequence[str] | None,
+) -> Model:
+    return replace(
+        model,
+        graph=replace(model.graph, name=name),
+        preprocessing=preprocessing or model.preprocessing,
+        head=_head(model.head, head, name),
+        classes=tuple(classes) if classes else model.classes,
     )
+
+
+def _channels(preprocessing: Preprocessing | None) -> int:
+    return 1 if preprocessing and preprocessing.channels == "grey" else 3
+
+
+def _head(found: Head | None, stated: Head | None, name: str) -> Head | None:
+    """A head that the importer found wins, since the graph has been cut where that head begins."""
+    if found is None or stated is None or isinstance(stated, RawHead):
+        return stated or found
+    differing = [
+        key
+        for key in ("kind", *sorted(stated.model_fields_set - {"logits", "outputs"}))
+        if getattr(found, key, None) != getattr(stated, key)
+    ]
+    if differing:
+        key = differing[0]
+        raise InputError(
+            f"{name}: the model file implies head.{key} = {getattr(found, key, None)!r}, and the recipe "
+            f"says {getattr(stated, key)!r}. Leave the head out of the recipe"
+        )
+    return found
 
 
 def _recipe_weights(recipe: Recipe, optional: bool, progress: Progress) -> Path | None:
     weights = recipe.weights
-    if weights.urls and not optional:
+    if weights.file and weights.file.is_file():
+        if weights.sha256 and sha256_of(weights.file) != weights.sha256:
+            raise InputError(f"{weights.file}: its SHA-256 is not the one in the recipe '{recipe.name}'")
+        return weights.file
+    if optional:
+        return None
+    if weights.urls:
         from dpuflow.recipes.downloads import download_weights  # pooch takes long to import
 
         return download_weights(weights, progress)
-    if weights.file and weights.file.is_file():
-        with weights.file.open("rb") as file:
-            if weights.sha256 and hashlib.file_digest(file, "sha256").hexdigest() != weights.sha256:
-                raise InputError(f"{weights.file}: its SHA-256 is not the one in the recipe '{recipe.name}'")
-        return weights.file
-    if weights.file and not optional:
+    if weights.file:
         raise InputError(f"{weights.file}: no such file; the recipe '{recipe.name}' names it as its weights")
-    if not optional and (weights.hint or not recipe.topology.file):
+    if weights.hint or not recipe.topology.file:
         raise InputError(f"{recipe.name}: pass its trained weights with --weights. {weights.hint}".strip())
     return None
 
 
-def _topology(recipe: Recipe, weights: Path | None, size: tuple[int, int] | None, stand_in: bool) -> Model:
+def _constructed(
+    recipe: Recipe, weights: Path | None, size: tuple[int, int] | None, keep_decoding: bool
+) -> Model:
     topology = recipe.topology
-    if topology.file:
-        return import_model(topology.file, weights=weights, size=size, stand_in_weights=stand_in)
-    if topology.module:
-        from dpuflow.importers.pytorch import import_class  # needs the optional torch
+    if size is None:
+        raise InputError(
+            f"{recipe.name}: needs the size of its input; pass --size, or set size in the recipe"
+        )
+    if topology.module is None:
+        return _built_in(recipe, weights, size)
+    from dpuflow.importers.pytorch import import_class
 
-        channels = 1 if recipe.preprocessing and recipe.preprocessing.channels == "grey" else 3
-        return import_class(*topology.module, topology.arguments, weights, size, recipe.weights.key, channels)
-    return _built_in(recipe, weights, size)
+    channels = _channels(recipe.preprocessing)
+    return import_class(
+        *topology.module, topology.arguments, weights, size, recipe.weights.key, channels, keep_decoding
+    )
 
 
-def _built_in(recipe: Recipe, weights: Path | None, size: tuple[int, int] | None) -> Model:
+def _built_in(recipe: Recipe, weights: Path | None, size: tuple[int, int]) -> Model:
     name, arguments = str(recipe.topology.builder), recipe.topology.arguments
-    known = [module.name for module in pkgutil.iter_modules(import_module(_TOPOLOGIES).__path__)]
-    build = getattr(import_module(f"{_TOPOLOGIES}.{name}"), "build", None) if name in known else None
+    known = [module.name for module in pkgutil.iter_modules(importlib.import_module(_TOPOLOGIES).__path__)]
+    build = (
+        getattr(importlib.import_module(f"{_TOPOLOGIES}.{name}"), "build", None) if name in known else None
+    )
     if build is None:
         raise InputError(f"{recipe.name}: unknown builder '{name}'. {suggestion(name, set(known) - {name})}")
     try:

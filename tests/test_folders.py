@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import pytest
+
+from dpuflow.errors import InputError
+from dpuflow.folders import replacing
+
+
+def owned(folder):
+    return {"ours"}
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/ours").write_text("old")
+    return tmp_path / "out"
+
+
+def contents(root):
+    return {str(path.relative_to(root)): path.is_file() and path.read_text() for path in root.rglob("*")}
+
+
+def test_replaces_its_own_through_a_link(earlier, tmp_path):
+    (tmp_path / "link").symlink_to(earlier)
+    with replacing(tmp_path / "link", owned) as new:
+        (new / "ours").write_text("new")
+    assert contents(earlier) == {"ours": "new"}
+    assert (tmp_path / "link").is_symlink()
+
+
+@pytest.mark.parametrize("name", ["out", "not/there/yet"])
+def test_an_interruption_changes_nothing(earlier, tmp_path, name):
+    before = contents(tmp_path)
+    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / name, owned) as new:
+        (new / "ours").write_text("half")
+        raise KeyboardInterrupt
+    assert contents(tmp_path) == before
+
+
+def test_an_interruption_between_the_renames_restores_the_old_folder(earlier, tmp_path, monkeypatch):
+    before, rename = contents(tmp_path), Path.rename
+
+    def interrupted(path, to):
+        if path.name == "new":
+            raise KeyboardInterrupt
+        return rename(path, to)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt), replacing(earlier, owned):
+        pass
+    assert contents(tmp_path) == before
+
+
+def test_a_file_dropped_in_meanwhile_is_kept(earlier):
+    with pytest.raises(InputError, match=r"would lose \.notes"), replacing(earlier, owned):
+        (earlier / ".notes").write_text("mine")
+    assert contents(earlier) == {"ours": "old", ".notes": "mine"}
+
+
+@pytest.mark.parametrize("name", ["out/ours", "out/ours/below"])
+def test_a_file_in_the_way(earlier, tmp_path, name):
+    with pytest.raises(InputError, match="is a file"), replacing(tmp_path / name, owned):
+        pass
+
+
+def test_the_working_folder_stays(earlier, monkeypatch):
+    monkeypatch.chdir(earlier)
+    with pytest.raises(InputError, match="working folder"), replacing(Path(), owned):
+        pass
