@@ -10,18 +10,46 @@ from dpuflow.rewrites.layer import Layer, conv, joined, parameter, rule
 from dpuflow.rewrites.layout import picked
 
 
-def _flattened_map(vector: Layer) -> tuple[Layer, np.ndarray] | None:
-    """The map that reshapes and transposes made this vector of, and where in it each value came from."""
-    moves, source = [], vector
+def _rearranged(layer: Layer) -> tuple[Layer, np.ndarray]:
+    """What reshapes and transposes made this layer of, and the place there of each of its values."""
+    moves, source = [], layer
     while isinstance(source.op, ops.Reshape | ops.Transpose):
         moves.append(source)
         source = source.source
-    if not source.is_map or prod(vector.shape) != vector.channels:
-        return None
-    places = np.arange(vector.channels).reshape(source.shape)
+    places = np.arange(prod(source.shape)).reshape(source.shape)
     for move in reversed(moves):
-        places = places.transpose(move.op.order) if move.match(ops.Transpose) else places.reshape(move.shape)
-    return source, places.ravel()
+        is_transpose = isinstance(move.op, ops.Transpose)
+        places = places.transpose(move.op.order) if is_transpose else places.reshape(move.shape)
+    return source, places
+
+
+@rule(ops.Transpose)
+def darknet_reorg(layer: Layer) -> Layer | None:
+    """YOLOv2's reorg, which also mixes channels with rows, becomes slices around a space-to-depth."""
+    source, places = _rearranged(layer)
+    if not (source.is_map and layer.is_map):
+        return None
+    (_, height, width, channels), (_, rows, columns, _) = source.shape, layer.shape
+    block = height // rows
+    area = block**2
+    if block < 2 or (rows * block, columns * block) != (height, width) or channels % area:
+        return None
+    planes = np.arange(places.size).reshape(height, width, channels).transpose(2, 0, 1)
+    expected = planes.reshape(-1, height, block, width, block).transpose(2, 4, 0, 1, 3)
+    if not np.array_equal(expected.ravel(), places.transpose(0, 3, 1, 2).ravel()):
+        return None
+    few = channels // area
+    sorted_planes = source.then(ops.Gather(3, _interleaving(few, area)))
+    tall = joined([sorted_planes.cut(3, start, start + few) for start in range(0, channels, few)], axis=1)
+    blocks = tall.then(ops.Reshape((1, height * block, width * block, few))).then(ops.SpaceToDepth(block))
+    narrow = blocks.then(ops.Reshape((1, rows * area, columns, channels)))
+    deep = joined([narrow.cut(1, start, start + rows) for start in range(0, rows * area, rows)])
+    return deep.then(ops.Gather(3, _interleaving(area, channels)))
+
+
+def _interleaving(runs: int, length: int) -> tuple[int, ...]:
+    """Takes the first of each run, then the second of each, and so on."""
+    return tuple(run * length + place for place in range(length) for run in range(runs))
 
 
 @rule(ops.MatMul)
@@ -31,9 +59,9 @@ def dense_to_conv(layer: Layer) -> Layer | None:
     if not isinstance(matrix.op, ops.Const) or prod(matrix.shape[:-2]) != 1:
         return None
     weights = matrix.op.value.real().reshape(matrix.shape[-2:]).T
-    if flattened := _flattened_map(vector):
-        source, places = flattened
-        kernel = weights[:, np.argsort(places)].reshape(-1, *source.shape[1:])
+    source, places = _rearranged(vector)
+    if source.is_map and places.size == vector.channels:
+        kernel = weights[:, np.argsort(places.ravel())].reshape(-1, *source.shape[1:])
     else:
         as_row = ops.Reshape((1, 1, prod(vector.shape[:-1]), vector.channels))
         source, kernel = vector if vector.is_map else vector.then(as_row), weights[:, None, None]

@@ -50,11 +50,15 @@ class Draft:
 
     def run(self, rules: Sequence[Rule], target: Target | None = None) -> None:
         waiting = sorted(self._live)
+        queued = set(waiting)
         while waiting:
-            layer = self._live.get(heapq.heappop(waiting))
+            position = heapq.heappop(waiting)
+            queued.remove(position)
+            layer = self._live.get(position)
             if layer is not None and (result := self._try(rules, layer, target)):
-                for touched in self._replace(layer, result):
-                    heapq.heappush(waiting, touched.position)
+                for position in {touched.position for touched in self._replace(layer, result)} - queued:
+                    queued.add(position)
+                    heapq.heappush(waiting, position)
 
     def _try(self, rules: Sequence[Rule], layer: Layer, target: Target | None) -> Layer | None:
         for rule in rules:

@@ -6,7 +6,7 @@ from dpuflow.dpu.target import Target
 from dpuflow.graph import Graph, ops
 from dpuflow.partition import place
 from dpuflow.rewrites import activations, channels, elementwise, folding, layout, oversized, spatial
-from dpuflow.rewrites.driver import Draft, Rewritten
+from dpuflow.rewrites.driver import Applied, Draft, Rewritten
 from dpuflow.rewrites.layer import Layer, rule
 
 _TIDYING = (
@@ -49,14 +49,15 @@ def grouped_route(layer: Layer[ops.Slice]) -> Layer | None:
 
 
 # Patterns come first, since folding would tear them apart.
-SIMPLIFY = (_TIDYING + _RECOGNISING, _TIDYING + _RECOGNISING + _FOLDING)
+_SIMPLIFY = (_TIDYING + _RECOGNISING, _TIDYING + _RECOGNISING + _FOLDING)
 
-LEGALIZE = (
-    (softmax_to_host, grouped_route, spatial.stride_1_max_pool, spatial.cascade_max_pools),
+_LEGALIZE = (
+    (softmax_to_host, spatial.cascade_max_pools),
     (
         *_TIDYING,
         *_FOLDING,
         channels.dense_to_conv,
+        channels.darknet_reorg,
         spatial.reduce_to_pool,
         spatial.count_padding,
         spatial.bilinear_upsample,
@@ -92,6 +93,12 @@ LEGALIZE = (
     ),
 )
 
+_KEPT_ON_DPU = (grouped_route, spatial.stride_1_max_pool)
+
+RULES = {rule: "simplify" for phase in _SIMPLIFY for rule in phase}
+"""Every rule, with the first stage that applies it."""
+RULES |= {rule: "legalize" for phase in (*_LEGALIZE, _KEPT_ON_DPU) for rule in phase if rule not in RULES}
+
 _MOVES = (ops.Const, ops.Reshape, ops.Transpose, ops.Concat, ops.Slice)
 
 
@@ -104,7 +111,7 @@ def simplify(graph: Graph) -> Rewritten:
     if _is_quantized(graph):
         return Rewritten(graph, ())
     draft = Draft(graph)
-    for phase in SIMPLIFY:
+    for phase in _SIMPLIFY:
         draft.run(phase)
     return draft.finish()
 
@@ -119,13 +126,23 @@ def legalize(graph: Graph, target: Target) -> Rewritten:
     graph = graph.pruned()
     while True:
         draft = Draft(graph)
-        for phase in LEGALIZE:
+        for phase in _LEGALIZE:
             draft.run(phase, target)
         result = draft.finish()
-        if not (stranded := _stranded(draft, place(result.graph, target))):
-            return result
+        placed = place(result.graph, target)
+        if not (stranded := _stranded(draft, placed)):
+            return Rewritten(result.graph, result.applied + _kept_on_dpu(graph, placed))
         nodes = [replace(n, host_reason=stranded.get(i, n.host_reason)) for i, n in enumerate(graph.nodes)]
         graph = replace(graph, nodes=tuple(nodes))
+
+
+def _kept_on_dpu(graph: Graph, placed: Graph) -> tuple[Applied, ...]:
+    """The summary's entries for layers that users often expect to have to remove."""
+    reasons = {node.name: node.host_reason for node in placed.nodes}
+    nodes = tuple(replace(node, host_reason=reasons.get(node.name)) for node in graph.nodes)
+    draft = Draft(replace(graph, nodes=nodes))
+    draft.run(_KEPT_ON_DPU)
+    return draft.finish().applied
 
 
 def _stranded(draft: Draft, placed: Graph) -> dict[int, str]:
