@@ -19,7 +19,7 @@ def test_paths_are_relative_to_the_recipe(tmp_path):
     folder.mkdir()
     (folder / "c.names").write_text("\ufeffnut \r\ntraffic light\r\n\r\n", encoding="utf-8")
     text = (
-        'size = "64x32"\nclasses = "c.names"\n[topology]\nmodule = "src/net.py:Net"\narguments = { width = 2 }\n'
+        'size = "64x32"\nclasses = "c.names"\n[topology]\nmodule = "src/net.py:Net"\n'
         '[weights]\nfile = "net.pth"\n[calibration]\nfolder = "calib"\n'
     )
     (folder / "mine.toml").write_text("\ufeff" + text.replace("\n", "\r\n"), encoding="utf-8")
