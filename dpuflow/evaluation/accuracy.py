@@ -13,10 +13,11 @@ from dpuflow_remote.boxes import Thresholds
 from dpuflow.build import Build, open_build
 from dpuflow.evaluation.dataset import Dataset, Picture
 from dpuflow.evaluation.labels import read_labels
-from dpuflow.evaluation.local import Runnable, runnable_build, runnable_model
+from dpuflow.evaluation.local import runnable_build
 from dpuflow.evaluation.metrics import Scores, Size, score
 from dpuflow.images import read_image
 from dpuflow.model import Model
+from dpuflow.plan.local import Runnable, runnable_model
 from dpuflow.progress import Progress, silent
 
 FOR_SCORING = Thresholds(confidence=0.005, nms=0.45, limit=100)

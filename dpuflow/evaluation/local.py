@@ -1,65 +1,17 @@
-"""Hands the runtime's interpreter the engines of a machine with no accelerator."""
+"""Opens a build to run it on this machine."""
 
-from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from dpuflow_remote import RunError
 from dpuflow_remote.boxes import Thresholds
-from dpuflow_remote.engines import Engine, open_engine
-from dpuflow_remote.engines.onnx import OnnxEngine
 from dpuflow_remote.interpreter import Interpreter
-from dpuflow_remote.kernels import Kernels
-from dpuflow_remote.plan import Arrays, Plan, Step, load_plan
+from dpuflow_remote.plan import load_plan
 
 from dpuflow.build import Build, open_build
 from dpuflow.errors import InputError
-from dpuflow.graph import Graph
-from dpuflow.model import Model
-from dpuflow.plan import make_onnx_plan, make_plan
+from dpuflow.plan.local import Runnable
 
 FOR_VIEWING = Thresholds()
-
-
-class ExactEngine(Engine):
-    def __init__(self, graph: Graph) -> None:
-        from dpuflow import engine
-
-        self._engine = engine.Engine(graph)
-
-    def run(self, inputs: Arrays) -> Arrays:
-        return self._engine(inputs)
-
-
-class Runnable(NamedTuple):
-    """A plan with what its engine steps run, from which each thread makes its own interpreter."""
-
-    plan: Plan
-    folder: Path = Path()
-    subgraphs: Sequence[Graph] = ()
-    onnx: bytes | None = None
-    """In place of the file that the plan names."""
-
-    def interpreter(
-        self, thresholds: Thresholds, threads: int = 0, kernels: Kernels | None = None
-    ) -> Interpreter:
-        try:
-            return Interpreter(self.plan, partial(self.open_engine, threads=threads), thresholds, kernels)
-        except RunError as error:
-            raise InputError(str(error)) from error
-
-    def open_engine(self, step: Step, plan: Plan, threads: int = 0) -> Engine:
-        if step["engine"] == "dpu":
-            for graph in self.subgraphs:
-                if set(step["outputs"]) <= set(graph.outputs):
-                    return ExactEngine(graph)
-            raise RunError(
-                f"{self.folder / step['file']}: no DPU subgraph gives {', '.join(step['outputs'])}"
-            )
-        if self.onnx:
-            return OnnxEngine(self.onnx, step["outputs"], threads)
-        return open_engine(self.folder, step, plan, threads)
 
 
 def runnable_build(build: Build, key: str = "plan") -> Runnable:
@@ -74,19 +26,6 @@ def runnable_build(build: Build, key: str = "plan") -> Runnable:
     from dpuflow.importers.xir import dpu_subgraphs
 
     return Runnable(plan, build.folder, dpu_subgraphs(files["dpu"]))
-
-
-def runnable_model(model: Model) -> Runnable:
-    """For a float graph, or one that is placed and quantized."""
-    if all(tensor.fix_point is None for tensor in model.graph.tensors.values()):
-        from dpuflow.exporters.onnx import export_onnx
-
-        plan = Plan(*make_onnx_plan(model, "float.onnx"))
-        return Runnable(plan, onnx=export_onnx(model.graph).SerializeToString())
-    from dpuflow.partition import split
-
-    parts = split(model.graph)
-    return Runnable(Plan(*make_plan(model, parts)), subgraphs=[part.graph for part in parts if part.on_dpu])
 
 
 def open_model(build: Build | str | Path, thresholds: Thresholds = FOR_VIEWING) -> Interpreter:

@@ -1,5 +1,6 @@
 """The plan of a build: ordered steps over named tensors."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Tuple
@@ -32,6 +33,7 @@ class Plan:
                 f"the plan has version {document.get('version')}, and this runtime reads version "
                 f"{PLAN_VERSION}. Build the model again."
             )
+        self.digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
         self.arrays = arrays
         self.classes: List[str] = document["classes"]
         self.tensors = {
