@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dpuflow.dpu import arithmetic
 from dpuflow.dpu.target import BANK_DEPTH, Target
@@ -95,6 +96,16 @@ def window_words(kernel: ops.Pair, stride: ops.Pair, output_rows: int, target: T
     return min(lines, WINDOW_LINES + 1) * shared * kernel[1]
 
 
+def stride_folds(stride: ops.Pair, output: ops.Pair) -> ops.Pair:
+    """The block of pixels that CONV takes as one, to stay within the strides that AMD's programs use."""
+
+    def fold(stride: int, size: int) -> int:
+        left = max(divisor for divisor in (1, 2, 3) if stride % divisor == 0)
+        return stride // left if size > 1 else 1
+
+    return fold(stride[0], output[0]), fold(stride[1], output[1])
+
+
 def _pair(pair: ops.Pair) -> str:
     return f"{pair[1]}x{pair[0]}"
 
@@ -134,16 +145,15 @@ def _stride(op: ops.Filter, case: Case) -> object:
     return _pair(op.stride) if max(op.stride) > 8 and case.output.shape[1:3] != (1, 1) else None
 
 
-@_limit(_FILTERS, "at most {channels} input channels, unless it is depthwise")
+@_limit(_FILTERS, "at most {channels} input channels per group, and fewer with a stride above 3")
 def _channels(op: ops.Filter, case: Case) -> object:
-    return op.in_channels if case.target.words(op.in_channels // op.groups) > MAX_PIXEL_WORDS else None
+    return op.in_channels if _walk(op, case).words > MAX_PIXEL_WORDS else None
 
 
 @_limit(_FILTERS, "kernel area x ceil(input channels per group / {cp}) of at most {depth}")
 def _weight_depth(op: ops.Filter, case: Case) -> object:
-    rows, columns = _taps(op)
-    words = rows * columns * case.target.words(op.in_channels // op.groups)
-    return words if words > BANK_DEPTH else None
+    (rows, columns), _, words = _walk(op, case)
+    return rows * columns * words if rows * columns * words > BANK_DEPTH else None
 
 
 @_limit(_FILTERS, "a fingerprint with leaky ReLU, for that activation")
@@ -161,23 +171,36 @@ def _pool_fields(op: ops.Pool, case: Case) -> object:
 
 @_limit((*_FILTERS, *_POOLS), "a kernel no taller than {rows} strides and a row, unless it makes one row")
 def _window_rows(op: ops.Filter | ops.Pool, case: Case) -> object:
-    kernel, stride = _walk(op)
+    kernel, stride, _ = _walk(op, case)
     too_tall = kernel[0] > (WINDOW_LINES - 1) * case.target.conv_rows * stride[0] + 1
     return f"{kernel[0]} rows" if too_tall and case.output.shape[1] > 1 else None
 
 
 @_limit((*_FILTERS, *_POOLS), "the input under one column of outputs to fit a bank of {depth} words")
 def _window_depth(op: ops.Filter | ops.Pool, case: Case) -> object:
-    words = window_words(*_walk(op), case.output.shape[1], case.target)
-    if isinstance(op, ops.Filter):
-        words *= case.target.words(op.in_channels // op.groups)
-    return f"{words} words" if words > BANK_DEPTH else None
+    kernel, stride, words = _walk(op, case)
+    depth = words * window_words(kernel, stride, case.output.shape[1], case.target)
+    return f"{depth} words" if depth > BANK_DEPTH else None
 
 
-def _walk(op: ops.Filter | ops.Pool) -> tuple[ops.Pair, ops.Pair]:
+class _Walk(NamedTuple):
+    """The window of the instructions that run a layer, and the words of a pixel that they must read at once."""
+
+    kernel: ops.Pair
+    stride: ops.Pair
+    words: int
+
+
+def _walk(op: ops.Filter | ops.Pool, case: Case) -> _Walk:
+    if isinstance(op, ops.Pool):
+        return _Walk(op.kernel, op.stride, 1)
+    channels = case.target.word_bytes if op.is_depthwise else op.in_channels // op.groups
     if isinstance(op, ops.TransposedConv):
-        return _taps(op), (1, 1)
-    return op.kernel, op.stride
+        return _Walk(_taps(op), (1, 1), case.target.words(channels))
+    rows, columns = stride_folds(op.stride, (case.output.shape[1], case.output.shape[2]))
+    kernel = (-(-op.kernel[0] // rows), -(-op.kernel[1] // columns))
+    stride = (op.stride[0] // rows, op.stride[1] // columns)
+    return _Walk(kernel, stride, case.target.words(rows * columns * channels))
 
 
 @_limit((ops.AvgPool,), "padding that counts in the average")
@@ -250,7 +273,7 @@ def _shifts(op: ops.Filter, case: Case) -> object:
     return None if fits else f"{shifts.cut} and {shifts.bias - 1} bits"
 
 
-@_limit(_FILTERS, "once quantized, an output fix point of 4 or more for ReLU6")
+@_limit(_FILTERS, "once quantized, an output fix point of 5 or more for ReLU6")
 def _relu6(op: ops.Filter, case: Case) -> object:
     fix = case.fix_points()
-    return f"fix point {fix[-1]}" if fix and op.act is ops.Act.RELU6 and fix[-1] < 4 else None
+    return f"fix point {fix[-1]}" if fix and op.act is ops.Act.RELU6 and fix[-1] < 5 else None

@@ -1,0 +1,30 @@
+"""Compiles a quantized graph to DPUCZDX8G machine code: lowering, scheduling, tokens, addresses, emission."""
+
+from dpuflow.dpu import isa
+from dpuflow.dpu.compiler.addresses import lay_out
+from dpuflow.dpu.compiler.emission import emit
+from dpuflow.dpu.compiler.handshake import synchronise
+from dpuflow.dpu.compiler.search import best_schedule, plain_schedule
+from dpuflow.dpu.limits import refusal
+from dpuflow.dpu.program import Port, Program
+from dpuflow.dpu.target import Target
+from dpuflow.errors import InputError
+from dpuflow.graph import Graph
+
+
+def compile_graph(graph: Graph, target: Target, plain: bool = False) -> Program:
+    """Every node must be quantized. `plain` runs one layer after another, with no search."""
+    if target.isa != 1:
+        raise InputError(f"{target.name} needs AMD's compiler (--compiler vitis); ours makes ISA1 code")
+    for node in graph.nodes:
+        if reason := refusal(node, graph, target):
+            raise InputError(f"{graph.name}: layer '{node.origin}' cannot run on {target.name}: {reason}")
+    network, schedule = (plain_schedule if plain else best_schedule)(graph, target)
+    steps = synchronise(schedule)
+    layout = lay_out(steps, (*network.inputs.values(), *network.outputs.values()))
+    instructions, origins = emit(steps, layout.addresses, target)
+    inputs, outputs = (
+        tuple(Port(tensor, int(storage.area), layout.addresses[storage]) for tensor, storage in ports.items())
+        for ports in (network.inputs, network.outputs)
+    )
+    return Program(graph.name, target, isa.encode(instructions), layout.segments, inputs, outputs, origins)

@@ -1,0 +1,72 @@
+"""Lays the storages out in their segments."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from dpuflow.dpu.compiler.ddr import Area, Storage
+from dpuflow.dpu.compiler.handshake import Step
+from dpuflow.dpu.compiler.scheduling.commands import TableLoad, Transfer
+from dpuflow.dpu.isa import Queue
+from dpuflow.dpu.program import Segment, SegmentKind
+
+_ALIGNMENT = 64
+"""Also the margin around the inputs, into which a LOAD of overlapping pixels may reach."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    addresses: dict[Storage, int]
+    segments: dict[int, Segment]
+
+
+def lay_out(steps: Sequence[Step], ports: Iterable[Storage]) -> Layout:
+    moved = [(position, step, storage) for position, step in enumerate(steps) if (storage := _storage(step))]
+    storages = dict.fromkeys((*ports, *(storage for _, _, storage in moved)))
+    addresses, ends = {}, dict.fromkeys(Area, 0) | {Area.INPUTS: _ALIGNMENT}
+    for storage in storages:
+        if storage.area is not Area.WORKSPACE:
+            addresses[storage] = ends[storage.area]
+            ends[storage.area] += _aligned(storage.size)
+    shared = _share_workspace([entry for entry in moved if entry[2].area is Area.WORKSPACE])
+    workspace = max((address + storage.size for storage, address in shared.items()), default=1)
+    constants = b"".join(s.data.ljust(_aligned(s.size), b"\0") for s in storages if s.area is Area.PARAMETERS)
+    constants = constants or bytes(_ALIGNMENT)
+    segments = {
+        Area.PARAMETERS: Segment(SegmentKind.CONST, len(constants), constants),
+        Area.WORKSPACE: Segment(SegmentKind.WORKSPACE, _aligned(workspace)),
+        Area.INPUTS: Segment(SegmentKind.INTERFACE, ends[Area.INPUTS] + _ALIGNMENT),
+        Area.OUTPUTS: Segment(SegmentKind.INTERFACE, ends[Area.OUTPUTS]),
+    }
+    return Layout(addresses | shared, {int(area): segment for area, segment in segments.items()})
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+def _storage(step: Step) -> Storage | None:
+    if isinstance(step.work, TableLoad):
+        return step.work.table.view.storage
+    return step.work.view.storage if isinstance(step.work, Transfer) else None
+
+
+def _share_workspace(moved: list[tuple[int, Step, Storage]]) -> dict[Storage, int]:
+    """Bytes are used again only where the tokens already put the new SAVE after the last old LOAD."""
+    last_load = {storage: position for position, step, storage in moved if step.queue is Queue.LOAD}
+    last_use = {storage: position for position, _, storage in moved}
+    addresses: dict[Storage, int] = {}
+    live: list[Storage] = []
+    for position, step, storage in moved:
+        if storage in addresses:
+            continue
+        live = [
+            old for old in live if last_use[old] > position or last_load.get(old, -1) > step.clock[Queue.LOAD]
+        ]
+        address = 0
+        for old in sorted(live, key=addresses.__getitem__):
+            if address + storage.size <= addresses[old]:
+                break
+            address = addresses[old] + _aligned(old.size)
+        addresses[storage] = address
+        live.append(storage)
+    return addresses

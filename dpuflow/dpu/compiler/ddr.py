@@ -1,0 +1,83 @@
+"""Stretches of DDR, and feature maps laid over them. Addresses are given out last."""
+
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+
+Extent = tuple[int, int, int]
+"""Height, width and channels."""
+Region = tuple[slice, slice, slice]
+WHOLE = slice(None)
+
+
+class Area(IntEnum):
+    """The segments, numbered as AMD's compiler numbers them."""
+
+    PARAMETERS = 0
+    WORKSPACE = 1
+    INPUTS = 2
+    OUTPUTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    area: Area
+    size: int
+    data: bytes = field(default=b"", repr=False)
+
+
+@dataclass(frozen=True)
+class View:
+    """A map whose channels are adjacent bytes, with any step between its pixels and between its rows."""
+
+    storage: Storage
+    offset: int
+    extent: Extent
+    row_step: int
+    pixel_step: int
+    repeat: tuple[int, int] = (1, 1)
+    """Each stored row, and each stored pixel, stands this many times in `extent`."""
+    real: range | None = None
+    """Where pixels overhang their row: the bytes of it that are no padding."""
+
+    @classmethod
+    def dense(cls, storage: Storage, extent: Extent, offset: int = 0) -> "View":
+        return cls(storage, offset, extent, extent[1] * extent[2], extent[2])
+
+    @classmethod
+    def fresh(cls, area: Area, extent: Extent) -> "View":
+        return cls.dense(Storage(area, extent[0] * extent[1] * extent[2]), extent)
+
+    @property
+    def is_dense(self) -> bool:
+        height, width, channels = self.extent
+        pixels_touch = width == 1 or self.pixel_step == channels
+        return pixels_touch and (height == 1 or self.row_step == width * channels) and self.repeat == (1, 1)
+
+    def __getitem__(self, region: Region) -> "View":
+        rows, columns, channels = (range(size)[cut] for size, cut in zip(self.extent, region, strict=True))
+        return replace(
+            self,
+            offset=self.address(rows.start, columns.start) + channels.start,
+            extent=(len(rows), len(columns), len(channels)),
+            row_step=self.row_step * rows.step,
+            pixel_step=self.pixel_step * columns.step,
+        )
+
+    def channels(self, start: int, stop: int) -> "View":
+        """Those of these channels that there are."""
+        if start == 0 and stop >= self.extent[2]:
+            return self
+        extent = (self.extent[0], self.extent[1], min(stop, self.extent[2]) - start)
+        return View(self.storage, self.offset + start, extent, self.row_step, self.pixel_step, self.repeat)
+
+    def reshaped(self, extent: Extent) -> "View":
+        return View.dense(self.storage, extent, self.offset)
+
+    def address(self, row: int, column: int) -> int:
+        return (
+            self.offset + row // self.repeat[0] * self.row_step + column // self.repeat[1] * self.pixel_step
+        )
+
+    def span(self, rows: range, columns: range) -> range:
+        """The bytes from the first to the last of these pixels."""
+        return range(self.address(rows[0], columns[0]), self.address(rows[-1], columns[-1]) + self.extent[2])

@@ -1,0 +1,46 @@
+"""How much of each depthwise convolution CONV should take, so that it and the ALU are equally busy."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from dpuflow.dpu.target import Target
+from dpuflow.graph import Node, ops
+
+
+def conv_shares(nodes: Sequence[Node], target: Target, lending: float) -> dict[Node, float]:
+    """A depthwise layer can overlap with half of the work between it and each of its neighbours."""
+    loads = [_cycles(node, target) for node in nodes]
+    found = [
+        index for index, node in enumerate(nodes) if isinstance(node.op, ops.Filter) and node.op.is_depthwise
+    ]
+    surplus = [
+        sum(misc - conv for conv, misc in loads[before + 1 : after]) / 2
+        for before, after in pairwise([-1, *found, len(nodes)])
+    ]
+    speedup = target.conv_rows / target.alu_rows
+    shares = {}
+    for index, (before, after) in zip(found, pairwise(surplus), strict=True):
+        on_alu = loads[index][1]
+        _, height, width, _ = nodes[index].output.shape
+        # A diagonal kernel is mostly zeros, which a small map has no time to load.
+        worth_loading = -(-height // target.conv_rows) * width > target.word_bytes
+        balanced = (on_alu + before + after) / (on_alu + on_alu / speedup)
+        shares[nodes[index]] = min(max(lending * balanced, 0), 1) * worth_loading
+    return shares
+
+
+def _cycles(node: Node, target: Target) -> tuple[int, int]:
+    """Roughly, on CONV and on the ALU's queue."""
+    op = node.op
+    if (
+        not isinstance(op, ops.Filter | ops.Pool | ops.Add | ops.Mul | ops.Unary)
+        or len(node.output.shape) != 4
+    ):
+        return 0, 0
+    _, height, width, channels = node.output.shape
+    steps = width * target.words(channels) * len(node.inputs)
+    if isinstance(op, ops.Filter | ops.Pool):
+        steps *= op.kernel[0] * op.kernel[1]
+    if isinstance(op, ops.Filter) and not op.is_depthwise:
+        return -(-height // target.conv_rows) * steps * target.words(op.in_channels), 0
+    return 0, -(-height // target.alu_rows) * steps

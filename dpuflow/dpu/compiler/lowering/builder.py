@@ -1,0 +1,131 @@
+"""Collects layers, and moves values between buffers and DDR."""
+
+import numpy as np
+
+from dpuflow.dpu.compiler.ddr import WHOLE, Area, Storage, View
+from dpuflow.dpu.compiler.layers import Bank, Buffer, Copy, Layer, Load, Operand, Store, Table
+from dpuflow.dpu.compiler.lowering.values import Piece, Value
+from dpuflow.dpu.compiler.ranges import chunks
+from dpuflow.dpu.limits import MAX_PIXEL_WORDS
+from dpuflow.dpu.target import Target
+from dpuflow.graph import ops
+
+
+class Builder:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.word_bytes = target.word_bytes
+        self.layers: list[Layer] = []
+        self.origin = ""
+        self._stage_count = 0
+        self._stages: dict[Buffer, int | None] = {}
+        self._views: dict[Buffer, View] = {}
+        self._stored: dict[Value, View] = {}
+        self._gathered: dict[tuple[tuple[Operand, ...], int], Operand] = {}
+        self._tables: dict[tuple[Bank, bytes], Table] = {}
+
+    def add(self, layer: Layer) -> None:
+        self.layers.append(layer)
+        if not isinstance(layer, Store):
+            self._stages[layer.output.buffer] = layer.stage
+
+    def new_stage(self) -> int:
+        self._stage_count += 1
+        return self._stage_count
+
+    def stage_beside(self, *operands: Operand) -> int:
+        """Work on single pixels joins the stage that made them, unless some come from DDR."""
+        stages = [stage for operand in operands if (stage := self._stages[operand.buffer]) is not None]
+        return max(stages) if len(stages) == len(operands) else self.new_stage()
+
+    def new_piece(self, size: ops.Pair, channels: int) -> Piece:
+        return Piece(Buffer(*size, self.target.words(channels)), range(channels))
+
+    def constant(self, values: np.ndarray) -> View:
+        height, width, channels = values.shape
+        storage = Storage(Area.PARAMETERS, values.size, values.astype(np.int8, copy=False).tobytes())
+        return View.dense(storage, (height, width, channels))
+
+    def zeros(self, like: View) -> Value:
+        row = self.constant(np.zeros((1, *like.extent[1:]), np.int8))
+        return self.load(View(row.storage, 0, like.extent, 0, row.pixel_step))
+
+    def table(self, bank: Bank, values: np.ndarray) -> Table:
+        """`values` holds, for each bank, whole words."""
+        view = self.constant(values.reshape(len(values), -1, self.word_bytes))
+        return self._tables.setdefault((bank, view.storage.data), Table(bank, view, view.extent[1]))
+
+    def load(self, view: View) -> Value:
+        pieces = []
+        for channels in chunks(range(view.extent[2]), MAX_PIXEL_WORDS * self.word_bytes):
+            piece, part = (
+                self.new_piece(view.extent[:2], len(channels)),
+                view.channels(channels[0], channels.stop),
+            )
+            self.add(Load(origin=self.origin, output=Operand.whole(piece.buffer), view=part))
+            self._views[piece.buffer] = part
+            pieces.append(piece)
+        value = Value(tuple(pieces))
+        if view.repeat == (1, 1):
+            self._stored[value] = view
+        return value
+
+    def store(self, value: Value, view: View) -> None:
+        for channels, piece in value.spans():
+            part = view.channels(channels.start, channels.stop)
+            if piece.lanes.start % self.word_bytes:
+                self.store(self.load(self.in_ddr(Value((piece,)))), part)
+            else:
+                source = piece.operand(self.word_bytes)
+                stage = self.stage_beside(source)
+                self.add(Store(origin=self.origin, inputs=(source,), output=source, stage=stage, view=part))
+
+    def view_of(self, value: Value) -> View | None:
+        """Where the value lies in DDR, if it does so already."""
+        piece = value.pieces[0]
+        loaded = self._views.get(piece.buffer) if len(value.pieces) == 1 else None
+        if loaded and loaded.repeat == (1, 1):
+            return loaded.channels(piece.lanes.start, piece.lanes.stop)
+        return self._stored.get(value)
+
+    def in_ddr(self, value: Value) -> View:
+        if view := self.view_of(value):
+            return view
+        # SAVE starts at a word's first lane, so the lanes before the value go along.
+        first = value.pieces[0]
+        skipped = first.lanes.start % self.word_bytes
+        widened = Value(
+            (Piece(first.buffer, range(first.lanes.start - skipped, first.lanes.stop)), *value.pieces[1:])
+        )
+        view = View.fresh(Area.WORKSPACE, widened.extent)
+        self.store(widened, view)
+        self._stored[value] = view[WHOLE, WHOLE, slice(skipped, None)]
+        return self._stored[value]
+
+    def packed(self, value: Value) -> Value:
+        """The value with its channels side by side from lane 0, by way of DDR."""
+        return self.load(self.in_ddr(value))
+
+    def aligned(self, value: Value) -> Value:
+        return value if value.is_aligned(self.word_bytes) else self.packed(value)
+
+    def gather(self, operands: tuple[Operand, ...], rows_per_bank: int) -> Operand:
+        """A buffer with these words and no others. Coalescing later removes most of the copies."""
+        first = operands[0].buffer
+        if operands == (Operand.whole(first),) and rows_per_bank == 1:
+            return operands[0]
+        if (operands, rows_per_bank) not in self._gathered:
+            words = sum(len(operand.words) for operand in operands)
+            buffer, start = Buffer(first.height, first.width, words, rows_per_bank), 0
+            for operand in operands:
+                output = Operand(buffer, range(start, start + len(operand.words)))
+                start = output.words.stop
+                self.add(self._fill(output, operand))
+            self._gathered[operands, rows_per_bank] = Operand.whole(buffer)
+        return self._gathered[operands, rows_per_bank]
+
+    def _fill(self, output: Operand, source: Operand) -> Layer:
+        if view := self._views.get(source.buffer):
+            part = view.channels(source.words.start * self.word_bytes, source.words.stop * self.word_bytes)
+            return Load(origin=self.origin, output=output, view=part)
+        return Copy(origin=self.origin, inputs=(source,), output=output)

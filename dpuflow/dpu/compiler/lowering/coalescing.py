@@ -1,0 +1,146 @@
+"""Removes copies, by having results written where they are wanted, and layers that nothing needs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dpuflow.dpu.compiler.ddr import Area
+from dpuflow.dpu.compiler.layers import Buffer, Conv, Copy, Elementwise, Layer, Network, Operand, Store
+from dpuflow.dpu.compiler.ranges import common, overlap, shifted
+from dpuflow.dpu.limits import window_words
+from dpuflow.dpu.target import BANK_DEPTH
+
+_CONV_ROWS_PER_BANK = (1, 2, 4)
+
+
+def coalesce(network: Network) -> Network:
+    edit = _Edit(_needed(network))
+    for copy in [layer for layer in edit.network.layers if isinstance(layer, Copy)]:
+        edit.remove(copy)
+    return _needed(replace(network, layers=tuple(edit.layers())))
+
+
+def _needed(network: Network) -> Network:
+    needed = {s for s in network.layers if isinstance(s, Store) and s.view.storage.area is Area.OUTPUTS}
+    wanted: set[Layer] = set(needed)
+    for layer in reversed(network.layers):
+        if layer in wanted:
+            wanted.update(network.sources[layer], network.stores[layer])
+    return replace(network, layers=tuple(layer for layer in network.layers if layer in wanted))
+
+
+def _moved(operand: Operand, source: Operand, destination: Operand) -> Operand:
+    if operand.buffer is not source.buffer or not overlap(operand.words, source.words):
+        return operand
+    return Operand(destination.buffer, shifted(operand.words, destination.words.start - source.words.start))
+
+
+class _Edit:
+    """The network while its layers are being replaced."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self._gathered = {layer.output.buffer for layer in network.layers if isinstance(layer, Copy)}
+        self._successors: dict[Layer, list[Layer]] = {}
+        self._users: dict[Buffer, dict[Layer, None]] = defaultdict(dict)
+        for layer in network.layers:
+            self._enter(layer)
+
+    def layers(self) -> Iterator[Layer]:
+        for layer in self.network.layers:
+            yield from self._current(layer)
+
+    def remove(self, original: Copy) -> None:
+        (copy,) = self._current(original)
+        source, destination = copy.inputs[0], copy.output
+        readers = [layer for layer in self._readers(source) if layer is not copy]
+        writers = self._writers(source)
+        if (
+            source.buffer not in self._gathered
+            and all(self._can_read(layer, source, destination) for layer in readers)
+            and all(_can_write(layer, destination.buffer) for layer in writers)
+        ):
+            for writer in writers:
+                self._redirect(writer, source, destination)
+            self._replace(copy, [])
+            self._reroute([layer for layer in self._readers(source)], source, destination)
+        elif destination == Operand.whole(destination.buffer) and destination.buffer.rows_per_bank == 1:
+            readers = self._readers(destination)
+            if all(self._can_read(layer, destination, source) for layer in readers):
+                self._replace(copy, [])
+                self._reroute(readers, destination, source)
+
+    def _can_read(self, layer: Layer, source: Operand, instead: Operand) -> bool:
+        """Only CONV needs a pixel to hold nothing but its own words."""
+        own = [
+            words
+            for buffer, words in layer.inputs
+            if buffer is source.buffer and overlap(words, source.words)
+        ]
+        kernel = (layer.rows.kernel, layer.columns.kernel)
+        column = window_words(kernel, (1, 1), layer.output.buffer.height, self.network.target)
+        return (
+            not isinstance(layer, Conv)
+            and instead.buffer.rows_per_bank == 1
+            and all(common(words, source.words) == words for words in own)
+            and column * instead.buffer.words <= BANK_DEPTH // 2
+        )
+
+    def _redirect(self, writer: Layer, source: Operand, destination: Operand) -> None:
+        own = writer.output.words
+        moved = writer.part(common(own, source.words))
+        moved = replace(moved, output=_moved(moved.output, source, destination))
+        before, after = range(own.start, source.words.start), range(source.words.stop, own.stop)
+        self._replace(
+            writer,
+            [*map(writer.part, filter(None, [before])), moved, *map(writer.part, filter(None, [after]))],
+        )
+
+    def _reroute(self, readers: list[Layer], source: Operand, destination: Operand) -> None:
+        for reader in readers:
+            inputs = tuple(_moved(operand, source, destination) for operand in reader.inputs)
+            output = inputs[0] if isinstance(reader, Store) else reader.output
+            self._replace(reader, [replace(reader, inputs=inputs, output=output)])
+
+    def _readers(self, source: Operand) -> list[Layer]:
+        return [
+            layer
+            for layer in self._users[source.buffer]
+            if any(buffer is source.buffer and overlap(words, source.words) for buffer, words in layer.inputs)
+        ]
+
+    def _writers(self, source: Operand) -> list[Layer]:
+        return [
+            layer
+            for layer in self._users[source.buffer]
+            if layer.output.buffer is source.buffer
+            and overlap(layer.output.words, source.words)
+            and not isinstance(layer, Store)
+        ]
+
+    def _current(self, layer: Layer) -> list[Layer]:
+        current, stack = [], [layer]
+        while stack:
+            if (top := stack.pop()) in self._successors:
+                stack += reversed(self._successors[top])
+            else:
+                current.append(top)
+        return current
+
+    def _enter(self, layer: Layer) -> None:
+        for operand in (*layer.inputs, layer.output):
+            self._users[operand.buffer][layer] = None
+
+    def _replace(self, layer: Layer, successors: list[Layer]) -> None:
+        for operand in (*layer.inputs, layer.output):
+            self._users[operand.buffer].pop(layer, None)
+        self._successors[layer] = successors
+        for successor in successors:
+            self._enter(successor)
+
+
+def _can_write(layer: Layer, buffer: Buffer) -> bool:
+    """AMD's programs give only CONV a stride_out; ELEW gets there by skipping banks as it reads."""
+    if isinstance(layer, Conv):
+        return buffer.rows_per_bank in _CONV_ROWS_PER_BANK
+    return isinstance(layer, Elementwise) or buffer.rows_per_bank == 1

@@ -1,0 +1,91 @@
+"""Operators on single pixels: add, multiply, hard-sigmoid, ReLU and a change of fix point."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+
+from dpuflow.dpu import rounding
+from dpuflow.dpu.arithmetic import HARD_SIGMOID_SHIFT
+from dpuflow.dpu.compiler.layers import Alu, Bank, Elementwise, Entry, Layer, Operand, Table
+from dpuflow.dpu.compiler.lowering.builder import Builder
+from dpuflow.dpu.compiler.lowering.values import Value
+from dpuflow.dpu.isa import AluMode, ElewType
+
+_RIGHT_SHIFT = 16
+# Further right, even a product of two int8 values rounds to 0; further left, any but 0 saturates.
+_MOST_BITS = 15
+
+
+def add(builder: Builder, values: list[Value], fix_points: list[int], output_fix: int, relu: bool) -> Value:
+    """With one value, this is a ReLU or a change of fix point."""
+    coarsest = min(fix_points)
+    fields = {"shift_write": _shift_write(coarsest - output_fix), "act_type": relu * rounding.ACT_RELU}
+    shifts = tuple(min(fix - coarsest, _MOST_BITS) for fix in fix_points)
+    return _piecewise(builder, values, partial(Elementwise, fields=fields, shifts=shifts))
+
+
+def multiply(builder: Builder, values: list[Value], right: int) -> Value:
+    fields = {"shift_write": _shift_write(right), "elew_type": ElewType.MULTIPLY}
+    return _piecewise(builder, values, partial(Elementwise, fields=fields, shifts=(0, 0)))
+
+
+def hard_sigmoid(builder: Builder, value: Value, input_fix: int, output_fix: int) -> Value:
+    cut = HARD_SIGMOID_SHIFT + input_fix - output_fix
+    fields = {"exec_mode": AluMode.HARD_SIGMOID, "shift_bias": input_fix, "shift_cut": cut}
+    return _piecewise(builder, [value], partial(Alu, fields=fields))
+
+
+def scale_channels(builder: Builder, value: Value, factors: Value, right: int) -> Value:
+    """The factors go through DDR into the ALU's weight bank."""
+    vector, pieces = builder.in_ddr(factors), []
+    for channels, piece in builder.aligned(value).spans():
+        source, made = piece.operand(builder.word_bytes), builder.new_piece(value.extent[:2], len(channels))
+        table = Table(Bank.ALU_WEIGHTS, vector.channels(channels.start, channels.stop), len(source.words))
+        builder.add(
+            Alu(
+                origin=builder.origin,
+                inputs=(source,),
+                output=Operand.whole(made.buffer),
+                stage=builder.new_stage(),
+                parameters=(Entry(table),),
+                fields={
+                    "exec_mode": AluMode.DEPTHWISE_UNBIASED,
+                    "shift_cut": right,
+                    "jump_read_weights": table.words,
+                },
+            )
+        )
+        pieces.append(made)
+    return Value(tuple(pieces))
+
+
+def _shift_write(right: int) -> int:
+    return _RIGHT_SHIFT + right if right > 0 else min(-right, _MOST_BITS)
+
+
+def _piecewise(builder: Builder, values: list[Value], make_layer: Callable[..., Layer]) -> Value:
+    parts = _matching_parts(values)
+    if not all(value.is_aligned(builder.word_bytes) for _, part in parts for value in part):
+        parts = _matching_parts(
+            [value if _is_packed(builder, value) else builder.packed(value) for value in values]
+        )
+    pieces = []
+    for channels, part in parts:
+        inputs = tuple(value.pieces[0].operand(builder.word_bytes) for value in part)
+        piece = builder.new_piece(values[0].extent[:2], len(channels))
+        output, stage = Operand.whole(piece.buffer), builder.stage_beside(*inputs)
+        builder.add(make_layer(origin=builder.origin, inputs=inputs, output=output, stage=stage))
+        pieces.append(piece)
+    return Value(tuple(pieces))
+
+
+def _matching_parts(values: list[Value]) -> list[tuple[range, list[Value]]]:
+    """Cuts the values wherever one of them begins a piece."""
+    cuts = sorted({0} | {channels.stop for value in values for channels, _ in value.spans()})
+    spans = [range(start, stop) for start, stop in pairwise(cuts)]
+    return [(channels, [value.cut(channels) for value in values]) for channels in spans]
+
+
+def _is_packed(builder: Builder, value: Value) -> bool:
+    no_gaps = all(channels.start % builder.word_bytes == 0 for channels, _ in value.spans())
+    return no_gaps and value.is_aligned(builder.word_bytes)

@@ -1,0 +1,111 @@
+"""Gives out the words of the banks, and remembers who used them last."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+from dpuflow.dpu.compiler.layers import Table
+from dpuflow.dpu.compiler.scheduling.commands import Command
+from dpuflow.dpu.compiler.scheduling.tasks import Block
+from dpuflow.dpu.target import BANK_DEPTH
+
+
+@dataclass(eq=False, slots=True)
+class Stretch:
+    """Words of a feature bank group. Addresses wrap, so it may run past the end."""
+
+    address: int
+    size: int
+    block: Block | None = None
+    users: list[Command] = field(default_factory=list)
+    """The commands that must end before these words are written again."""
+    moment: float = -inf
+
+
+class Offer(NamedTuple):
+    price: float
+    first: int
+    stretches: int
+
+
+class FeatureBanks:
+    def __init__(self) -> None:
+        self.stretches = [Stretch(0, BANK_DEPTH)]
+
+    def best_offer(
+        self, size: int, eviction: Callable[[Stretch], tuple[float, float]], waiting: Callable[[float], float]
+    ) -> Offer:
+        """`eviction` gives the price of emptying a stretch and when it would be free; `waiting` prices that time."""
+        stretches = self.stretches
+        terms = [eviction(stretch) if stretch.block else (0.0, stretch.moment) for stretch in stretches]
+        best = Offer(inf, 0, 0)
+        for first in range(len(stretches)):
+            # Starting inside a gap would cut it in two.
+            price = (
+                SPLIT[0]
+                * size
+                * (len(stretches) > 1 and not stretches[first - 1].block and not stretches[first].block)
+            )
+            moment, missing, index = -inf, size, first - len(stretches)
+            while missing > 0 and price < best.price:
+                price += terms[index][0]
+                moment = max(moment, terms[index][1])
+                missing -= stretches[index].size
+                index += 1
+            if price < best.price and (price := price + waiting(moment)) < best.price:
+                best = Offer(price, first, index + len(stretches) - first)
+        return best
+
+    def offered(self, offer: Offer) -> list[Stretch]:
+        return (self.stretches[offer.first :] + self.stretches[: offer.first])[: offer.stretches]
+
+    def take(self, offer: Offer, block: Block) -> tuple[Stretch, list[Command]]:
+        """The block's stretch, and the commands that its writers must wait for. The offer must be empty."""
+        turned = self.stretches[offer.first :] + self.stretches[: offer.first]
+        taken, kept = turned[: offer.stretches], turned[offer.stretches :]
+        stretch = Stretch(taken[0].address, block.size, block)
+        if spare := sum(old.size for old in taken) - block.size:
+            address = (stretch.address + block.size) % BANK_DEPTH
+            kept.insert(0, Stretch(address, spare, None, taken[-1].users, taken[-1].moment))
+        self.stretches = [*kept, stretch]
+        return stretch, [user for old in taken for user in old.users]
+
+
+SPLIT = [0.3]
+
+
+@dataclass(eq=False)
+class Resident:
+    """A table in its ring. `start` counts every word ever given out."""
+
+    table: Table
+    start: int
+    users: list[Command] = field(default_factory=list)
+
+
+class ParameterRing:
+    def __init__(self) -> None:
+        self._residents: deque[Resident] = deque()
+        self._latest: dict[Table, Resident] = {}
+        self._end = 0
+
+    def find(self, table: Table) -> Resident | None:
+        resident = self._latest.get(table)
+        return resident if resident and resident.start + BANK_DEPTH >= self._end else None
+
+    def admit(self, table: Table) -> tuple[Resident, list[Command]]:
+        """The table's place, and the commands that its LOAD must wait for."""
+        resident = self._latest[table] = Resident(table, self._end)
+        self._end += table.words
+        waits = list(self._overwritten())
+        self._residents.append(resident)
+        return resident, waits
+
+    def _overwritten(self) -> Iterator[Command]:
+        while self._residents and (oldest := self._residents[0]).start + BANK_DEPTH < self._end:
+            yield from oldest.users
+            if oldest.start + oldest.table.words + BANK_DEPTH > self._end:
+                return
+            self._residents.popleft()
