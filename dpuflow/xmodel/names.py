@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import permutations
+from itertools import count, permutations
 
 _TAG = re.compile(r"__edge\d+_$")
 
@@ -11,10 +11,11 @@ def safe_names(groups: Iterable[Sequence[str]]) -> dict[str, str]:
     """New names for every group (a subgraph's inputs, or its outputs) in which one name contains another."""
     renamed: dict[str, str] = {}
     groups = list(groups)
+    taken = " ".join(name for group in groups for name in group)
+    tags = (tag for number in count() if (tag := f"__edge{number}_") not in taken)
     # A tag can itself cause a clash in another group that shares the tensor.
     while clashing := next((group for group in groups if _needs_tags(group, renamed)), None):
-        for name in clashing:
-            renamed.setdefault(name, f"{name}__edge{len(renamed)}_")
+        renamed |= {name: name + next(tags) for name in clashing if name not in renamed}
     return renamed
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from dpuflow.dpu.program import Port, Program, Segment, SegmentKind
 from dpuflow.dpu.target import Target
-from dpuflow.errors import InputError
+from dpuflow.errors import CheckFailed, InputError
 from dpuflow.graph import Tensor, ops
 from dpuflow.xmodel.attributes import Blobs, Uint64
 from dpuflow.xmodel.file import Device, Subgraph, XirOp, reading
 from dpuflow.xmodel.origins import origin_attributes, read_origins
 
 _SEGMENTS = {f"REG_{number}": number for number in range(8)}
-_IN_DDR = 1
+_ON_CHIP, _IN_DDR = 0, 1
 
 
 def read_programs(path: Path | str) -> list[Program]:
@@ -64,9 +64,22 @@ def program_attributes(program: Program) -> dict[str, Any]:
 
 
 def port_attributes(port: Port) -> dict[str, Any]:
-    strides = port.strides or dense_strides(port.tensor.shape)
-    place = {"reg_id": port.segment, "ddr_addr": port.address, "location": _IN_DDR}
-    return {**place, "stride": [int(step) for step in strides]}
+    shape = port.tensor.shape
+    if port.strides not in (None, dense_strides(shape)) or shape[:1] != (1,):
+        raise CheckFailed(
+            f"VART cannot pass '{port.tensor.name}': it takes only dense tensors with a batch of 1"
+        )
+    return {
+        "reg_id": port.segment,
+        "ddr_addr": port.address,
+        "location": _IN_DDR,
+        "stride": dense_strides(shape),
+    }
+
+
+def inner_attributes(program: Program) -> dict[str, Any]:
+    """VART wants an address on every tensor, and allocates memory for one that names no real segment."""
+    return {"reg_id": program.outputs[0].segment, "ddr_addr": 0, "location": _ON_CHIP}
 
 
 def segment_data(subgraph: Subgraph, segment: int) -> bytes:

@@ -9,7 +9,7 @@ from dpuflow.exporters.xir import windows
 from dpuflow.graph import Graph, Node, Tensor, ops
 from dpuflow.xmodel.attributes import Uint64
 from dpuflow.xmodel.extensions import ORIGIN, custom_operator
-from dpuflow.xmodel.programs import port_attributes, program_attributes
+from dpuflow.xmodel.programs import inner_attributes, port_attributes, program_attributes
 from dpuflow.xmodel.writer import Writer, declaration
 
 _NONLINEAR = {ops.Act.NONE: "NONE", ops.Act.RELU: "RELU", ops.Act.RELU6: "RELU6", ops.Act.LEAKY: "LEAKYRELU"}
@@ -20,7 +20,7 @@ def write_dpu_subgraph(
 ) -> None:
     """`outside` gives the operator that makes each input, and the name in the file of each output."""
     ports = {port.tensor.name: port_attributes(port) for port in (*program.inputs, *program.outputs)}
-    inside = {}
+    inner, inside = inner_attributes(program), {}
     for tensor in graph.inputs:
         uploaded = replace(tensor, name=writer.fresh(f"{tensor.name}_upload"))
         inside[tensor.name] = writer.add(
@@ -30,10 +30,10 @@ def write_dpu_subgraph(
         is_shared = node.name in ports or isinstance(node.op, ops.Const)
         tensor = replace(node.output, name=writer.fresh(f"{node.name}_on_dpu") if is_shared else node.name)
         arguments = {"input": [inside[source] for source in node.inputs]} if node.inputs else {}
-        arguments |= _parameters(writer, node)
+        arguments |= _parameters(writer, node, inner)
         op_type, attrs = _operator(node, graph.operands(node))
         inside[node.name] = writer.add(
-            op_type, tensor, arguments, attrs | {ORIGIN: node.origin}, ports.get(node.name)
+            op_type, tensor, arguments, attrs | {ORIGIN: node.origin}, ports.get(node.name, inner)
         )
     for output in graph.outputs:
         writer.add(
@@ -99,14 +99,13 @@ def _resize(op: ops.Resize, source: ops.Shape) -> tuple[str, dict[str, Any]] | N
     return None
 
 
-def _parameters(writer: Writer, node: Node) -> dict[str, list[str]]:
+def _parameters(writer: Writer, node: Node, inner: Mapping[str, Any]) -> dict[str, list[str]]:
     """They keep their data, since the segment holds them in an order of the compiler's choosing."""
     if not isinstance(node.op, ops.Filter):
         return {}
     arguments = {}
     for key, value in (("weights", windows.filter_weights(node.op)), ("bias", node.op.bias)):
         tensor = Tensor(writer.fresh(f"{node.name}_{key}"), value.values.shape, value.fix_point)
-        arguments[key] = [
-            writer.add("const-fix", tensor, {}, {**declaration(tensor), "data": value.values.tobytes()})
-        ]
+        attrs = {**declaration(tensor), "data": value.values.tobytes()}
+        arguments[key] = [writer.add("const-fix", tensor, {}, attrs, inner)]
     return arguments

@@ -11,6 +11,7 @@ from dpuflow.xmodel.programs import segment_data
 
 FIX_TYPES = ("fix", "float2fix")
 
+_LARGEST_FIX_POINT = 127
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "DPU_ROUND": lambda values: np.floor(values + 0.5),
     "STD_ROUND": lambda values: np.trunc(values + np.copysign(0.5, values)),
@@ -20,11 +21,13 @@ _ELEMENTS = {(Kind.XINT, 8): "i1", (Kind.FLOAT, 32): "<f4", (Kind.INT, 32): "<i4
 
 
 def fix_point_of(op: XirOp) -> int | None:
-    if op.type not in FIX_TYPES:
-        return op.tensor.fix_point
-    if op.attrs.get("bit_width", int) != 8 or not op.attrs.get("if_signed", bool):
+    is_fix = op.type in FIX_TYPES
+    if is_fix and (op.attrs.get("bit_width", int) != 8 or not op.attrs.get("if_signed", bool)):
         raise ValueError(f"'{op.name}' does not quantize to signed 8 bits, which is all the DPU takes")
-    return op.attrs.get("fix_point", int)
+    fix_point = op.attrs.get("fix_point", int) if is_fix else op.tensor.fix_point
+    if abs(fix_point or 0) > _LARGEST_FIX_POINT:
+        raise ValueError(f"'{op.name}' has the fix point {fix_point}, which no float32 can follow")
+    return fix_point
 
 
 def is_constant(op: XirOp) -> bool:
