@@ -67,10 +67,14 @@ def merge_scales(layer: Layer[ops.ScaleShift]) -> Layer | None:
     return first.source.scaled(first_scale * scale, first_shift * scale + shift)
 
 
+def _sole_filter(layer: Layer) -> Layer[ops.Filter] | None:
+    return layer.sole(ops.Filter) or layer.sole(ops.DeformConv)
+
+
 @rule(ops.ScaleShift)
 def fold_batch_norm(layer: Layer[ops.ScaleShift]) -> Layer | None:
     """A batch norm, or a constant scale and shift, goes into the convolution before it."""
-    if not (conv := layer.source.sole(ops.Filter)):
+    if not (conv := _sole_filter(layer.source)):
         return None
     scale, shift = _scale_and_shift(layer)
     commutes = conv.op.act in (Act.RELU, Act.LEAKY) and (scale > 0).all() and not shift.any()
@@ -119,7 +123,7 @@ def fuse_activation(layer: Layer[ops.Unary]) -> Layer | None:
     act = _fusable(layer.op)
     if act is Act.RELU and is_never_negative(layer.source):
         return layer.source
-    if act and (conv := layer.source.sole(ops.Filter)) and conv.op.act in (Act.NONE, Act.RELU):
+    if act and (conv := _sole_filter(layer.source)) and conv.op.act in (Act.NONE, Act.RELU):
         return conv.changed(act=act)
     if act is Act.RELU and (add := layer.source.sole(ops.Add)) and add.op.act is Act.NONE:
         return add.changed(act=act)
@@ -175,3 +179,25 @@ def fold_pad(layer: Layer) -> Layer | None:
     if not same or min(added) < 0 or max(total[:2]) >= rows or max(total[2:]) >= columns:
         return None
     return layer.changed(pad.source, pad=total)
+
+
+@rule(ops.Slice)
+def fold_crop(layer: Layer[ops.Slice]) -> Layer | None:
+    """A crop of rows or columns, with which Caffe pads unevenly, changes the convolution's padding."""
+    conv, axis = layer.source.sole(ops.Filter), layer.op.axis
+    if not conv or axis not in (1, 2) or layer.op.step > 1:
+        return None
+    sides = ("top", "bottom") if axis == 1 else ("left", "right")
+    before, after = (getattr(conv.op.pad, side) for side in sides)
+    if isinstance(conv.op, ops.TransposedConv):
+        before, after = before + layer.op.start, after + conv.shape[axis] - layer.op.stop
+    else:
+        stride = conv.op.stride[axis - 1]
+        after = max(
+            (layer.op.stop - 1) * stride + conv.op.window[axis - 1] - before - conv.source.shape[axis], 0
+        )
+        before -= layer.op.start * stride
+    if before < 0:
+        return None
+    cropped = conv.changed(pad=conv.op.pad._replace(**dict(zip(sides, (before, after), strict=True))))
+    return cropped if cropped.shape == layer.shape else None

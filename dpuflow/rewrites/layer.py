@@ -54,7 +54,8 @@ class Layer(Generic[OpT]):
     def match(self, kind: type[KindT]) -> "Layer[KindT] | None":
         """This layer, if rules may touch it and its operator is of that kind."""
         this: Any = self
-        untouchable = self.host_reason or isinstance(self.op, ops.DeformConv)
+        # A deformable convolution is a Conv by type, yet few rules about convolutions hold for it.
+        untouchable = self.host_reason or (isinstance(self.op, ops.DeformConv) and kind is not ops.DeformConv)
         return this if isinstance(self.op, kind) and not untouchable else None
 
     def sole(self, kind: type[KindT]) -> "Layer[KindT] | None":

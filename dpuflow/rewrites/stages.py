@@ -33,6 +33,7 @@ _FOLDING = (
     folding.move_to_convolution,
     folding.fold_scale_forward,
     folding.fold_pad,
+    folding.fold_crop,
 )
 
 

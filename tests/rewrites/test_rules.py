@@ -68,6 +68,11 @@ def reorg(n, x, order=(2, 4, 0, 1, 3)):
     return n(NHWC, n(ops.Reshape((1, channels * 4, height // 2, width // 2)), blocks))
 
 
+def deformable(n, x, guide=None):
+    op = ops.DeformConv(ops.Parameter(n.random(4, 1, 1, 8)), ops.Parameter(n.random(4)))
+    return n(op, x, n.conv(guide or x, 2))
+
+
 def ramp(n, x):
     return n(ops.Clip(0, 6), n(ops.Add(), x, n.const(3)))
 
@@ -141,6 +146,23 @@ SIMPLIFIED = [
     ),
     Case("-move_to_convolution", lambda n, x: n.scale(n.pool(n.conv(x), 1), -1)),
     Case("fold_pad", lambda n, x: n.conv(n(border(), x), 4, (3, 3), stride=(2, 2), pad=SAME), "conv"),
+    Case(
+        "fold_crop",
+        lambda n, x: n(
+            F.RELU6, n(ops.Slice(1, 1, 5), n.conv(x, 4, (3, 3), stride=(2, 2), pad=Padding(2, 2, 2, 2)))
+        ),
+        "conv+relu6",
+    ),
+    Case("fold_crop", lambda n, x: n(ops.Slice(2, 0, 5), n.depthwise(x)), "depthwise"),
+    Case(
+        "fold_crop",
+        lambda n, x: n(ops.Slice(2, 1, 9), transposed(n, x, 4, (3, 3), stride=(2, 2))),
+        "transposedconv",
+    ),
+    Case("-fold_crop", lambda n, x: n(ops.Slice(2, 0, 4), n.depthwise(x))),
+    Case("-fold_crop", lambda n, x: n(ops.Slice(1, 2, 8), n.depthwise(x))),
+    Case("fold_batch_norm", lambda n, x: n(F.RELU, n.norm(deformable(n, x))), "conv deformconv+relu"),
+    Case("-fold_scale_forward", lambda n, x: deformable(n, n.norm(x), x)),
     Case("fold_pad", lambda n, x: n(ops.AvgPool((2, 2)), n(border(), x)), "avgpool"),
     Case("fold_pad", lambda n, x: n(ops.MaxPool((2, 2)), n(border(), n(F.RELU, x))), "relu maxpool"),
     Case("-fold_pad", lambda n, x: n(ops.MaxPool((2, 2)), n(border(), x))),
