@@ -59,7 +59,7 @@ class Listing:
 
     def cite(self, index: int) -> str:
         origins = self.program.origins
-        layer = f" of layer '{origins[index]}'" if origins and origins[index] else ""
+        layer = f" of layer '{origins[index]}'" if index < len(origins) and origins[index] else ""
         init = self.inits[index]
         settings = f", under {isa.describe(self.instructions[init])}" if init >= 0 else ""
         return f"instruction {index}{layer}: {isa.describe(self.instructions[index])}{settings}"

@@ -71,7 +71,7 @@ def _run(
             if head < chosen:
                 for other in range(4):
                     giver = givers[head, other]
-                    if giver >= heads[other]:
+                    if giver == head or giver >= heads[other]:
                         break
                     if giver != NO_WAIT and finish[giver] > ready:
                         ready = finish[giver]

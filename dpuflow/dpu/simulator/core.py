@@ -24,7 +24,7 @@ _NEVER_WRITTEN = LARGEST + 1
 _FIRST_MARK = LARGEST + 2
 
 _LOAD, _SAVE, _CONV, _ALU, _ELEW = map(int, (Opcode.LOAD, Opcode.SAVE, Opcode.CONV, Opcode.ALU, Opcode.ELEW))
-_MAX, _MAX_UNPADDED = int(AluMode.MAX), int(AluMode.MAX_UNPADDED)
+_MAX = int(AluMode.MAX)
 
 
 class Core:

@@ -24,7 +24,8 @@ class LayerCost(NamedTuple):
 
 
 def layer_names(program: Program, count: int) -> list[str]:
-    return [origin or _NO_LAYER for origin in program.origins] or [_NO_LAYER] * count
+    origins = program.origins if len(program.origins) == count else [""] * count
+    return [origin or _NO_LAYER for origin in origins]
 
 
 def layer_costs(program: Program) -> list[LayerCost]:

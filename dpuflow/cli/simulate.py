@@ -1,0 +1,58 @@
+"""`dpuflow simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dpuflow.cli.console import Json, console, print_json
+from dpuflow.errors import InputError
+
+XmodelFile = Annotated[Path, typer.Argument(metavar="X.xmodel", help="A compiled model, ours or AMD's.")]
+
+
+def command(
+    xmodel: XmodelFile,
+    inputs: Annotated[Path, typer.Option(help="An .npz with an int8 array `in/<name>` for each input.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="The .npz to write, with `out/<name>` too.")],
+    as_json: Json = False,
+) -> None:
+    """Executes the machine code of every DPU subgraph bit for bit, and checks it for races."""
+    from dpuflow.dpu.simulator import simulate
+    from dpuflow.dpu.tensor_file import read_inputs
+    from dpuflow.evaluation.outputs import write_arrays
+    from dpuflow.xmodel import read_programs
+
+    programs = read_programs(xmodel)
+    if not programs:
+        raise InputError(f"{xmodel}: it has no DPU subgraph")
+    if programs[0].target.isa != 1:
+        raise InputError(f"{xmodel}: it is for {programs[0].target.name}, and only ISA1 can be simulated")
+    check_output(output, ".npz", xmodel, inputs)
+    given = read_inputs(inputs, [port.tensor for program in programs for port in program.inputs])
+    try:
+        results = {name: value for program in programs for name, value in simulate(program, given).items()}
+    except InputError as error:
+        raise InputError(f"{xmodel}: {error}") from error
+    write_arrays(
+        output, {f"in/{n}": v for n, v in given.items()} | {f"out/{n}": v for n, v in results.items()}
+    )
+    if as_json:
+        shapes = {name: value.shape for name, value in results.items()}
+        print_json({"dpu_subgraphs": len(programs), "outputs": shapes, "output": str(output)})
+        return
+    screen = console()
+    screen.print(
+        f"Simulated {len(programs)} DPU subgraph(s), with no race or fault. {output} holds:", soft_wrap=True
+    )
+    for name, value in results.items():
+        screen.print(f"  out/{name} {value.shape}", soft_wrap=True)
+
+
+def check_output(path: Path, suffix: str, *sources: Path) -> None:
+    if path.is_char_device():
+        return
+    if path.suffix != suffix or path.is_dir():
+        raise InputError(f"{path}: give the name of a file that ends in {suffix}")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
+        raise InputError(f"{path}: is also an input, which would be lost; choose another name")
