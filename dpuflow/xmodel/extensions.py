@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from dpuflow.graph import ops
-from dpuflow.xmodel.file import XirOp
+from dpuflow.xmodel.file import XirOp, Xmodel
 
 VERSION = "dpuflow_version"
+COMPILED = "dpuflow_compiled"
 OUTPUTS = "dpuflow_outputs"
 ORIGIN = "dpuflow_origin"
 HOST_REASON = "dpuflow_host_reason"
@@ -18,6 +19,15 @@ CURRENT_VERSION = 1
 CUSTOM_PREFIX = "dpuflow_"
 
 _FIELDS = "dpuflow_fields"
+
+
+def is_compiled_by_amd(model: Xmodel) -> bool:
+    return model.is_compiled and COMPILED not in model.attrs
+
+
+def listed_outputs(model: Xmodel) -> tuple[str, ...] | None:
+    """AMD's compiler copies our list into its file, and renames the operators in it."""
+    return None if is_compiled_by_amd(model) else model.attrs.get(OUTPUTS, tuple, None)
 
 
 @dataclass(frozen=True, eq=False)

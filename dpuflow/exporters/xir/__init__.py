@@ -9,7 +9,7 @@ from dpuflow.exporters.xir.dpu_form import write_dpu_subgraph
 from dpuflow.exporters.xir.float_form import write_constant, write_node
 from dpuflow.graph import Graph, Node, Tensor, ops
 from dpuflow.partition.parts import Part, split
-from dpuflow.xmodel.extensions import CURRENT_VERSION, OUTPUTS, VERSION
+from dpuflow.xmodel.extensions import COMPILED, CURRENT_VERSION, OUTPUTS, VERSION, listed_outputs
 from dpuflow.xmodel.file import Device, Xmodel
 from dpuflow.xmodel.layout import spread_depthwise
 from dpuflow.xmodel.names import safe_names
@@ -40,6 +40,16 @@ def quantized_xmodel(graph: Graph) -> bytes:
             sources = [names[name] for name in node.inputs]
             spelt = _for_vendor(node)
             write_node(writer, spelt, names[node.name], graph.operands(node), sources, as_integers=False)
+    # To AMD's compiler, an output is a tensor that nothing reads.
+    for tensor in (graph.tensors[name] for name in dict.fromkeys(graph.outputs) if graph.users[name]):
+        end, source = (
+            Tensor(writer.fresh(f"{tensor.name}_output"), tensor.shape),
+            {"input": [names[tensor.name]]},
+        )
+        if tensor.fix_point is None:
+            writer.add("identity", end, source, {})
+        else:
+            writer.add("fix", end, source, rounding_attributes(tensor.fix_point))
     return writer.finish(_marks(graph, names))
 
 
@@ -63,7 +73,7 @@ def compiled_xmodel(graph: Graph, parts: Sequence[Part], programs: Sequence[Prog
     for tensor in (graph.tensors[name] for name in dict.fromkeys(graph.outputs)):
         if tensor.fix_point is not None:
             writer.close_subgraph(f"subgraph_{_as_float(writer, tensor, names[tensor.name])}", _CPU)
-    return writer.finish(_marks(graph, names))
+    return writer.finish({**_marks(graph, names), COMPILED: True})
 
 
 def recompiled_xmodel(model: Xmodel, graphs: Sequence[Graph], programs: Sequence[Program]) -> bytes:
@@ -90,9 +100,8 @@ def recompiled_xmodel(model: Xmodel, graphs: Sequence[Graph], programs: Sequence
                 op, op.name, {key: [op_names[s.name] for s in old] for key, old in op.arguments.items()}
             )
         writer.close_subgraph(part.name, {}).CopyFrom(part.message)
-    if OUTPUTS not in model.attrs:
-        return writer.finish({VERSION: CURRENT_VERSION})
-    return writer.finish({VERSION: CURRENT_VERSION, OUTPUTS: model.attrs.get(OUTPUTS, tuple)})
+    outputs = {OUTPUTS: listed} if (listed := listed_outputs(model)) else {}
+    return writer.finish({VERSION: CURRENT_VERSION, COMPILED: True, **outputs})
 
 
 def _for_vendor(node: Node) -> Node:

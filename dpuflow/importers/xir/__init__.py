@@ -6,7 +6,7 @@ from pathlib import Path
 from dpuflow.graph import Graph
 from dpuflow.importers.xir.constants import is_constant
 from dpuflow.importers.xir.translation import Translation
-from dpuflow.xmodel.extensions import CURRENT_VERSION, OUTPUTS, VERSION
+from dpuflow.xmodel.extensions import CURRENT_VERSION, VERSION, listed_outputs
 from dpuflow.xmodel.file import Device, XirOp, Xmodel, reading
 
 
@@ -23,9 +23,9 @@ def import_xir(path: Path | str, keep_foreign: bool = False) -> Graph:
         graph = translation.graph(
             model.name, list(model.ops.values()), _outputs(model, keep_foreign), reasons
         )
-        if all(tensor.fix_point is None for tensor in graph.tensors.values()) and OUTPUTS not in model.attrs:
+        if all(tensor.fix_point is None for tensor in graph.tensors.values()) and VERSION not in model.attrs:
             raise ValueError("it is not quantized. Give dpuflow the model that it was made from")
-        if OUTPUTS in model.attrs:
+        if listed_outputs(model):
             return graph
         return replace(graph, outputs=tuple(name for name in graph.tensors if name in graph.outputs))
 
@@ -50,8 +50,7 @@ def _check_version(model: Xmodel) -> None:
 
 def _outputs(model: Xmodel, keep_foreign: bool) -> list[XirOp]:
     """Those that we listed, or else the results that nothing reads."""
-    if OUTPUTS in model.attrs:
-        listed = model.attrs.get(OUTPUTS, tuple)
+    if listed := listed_outputs(model):
         if missing := [name for name in listed if name not in model.ops]:
             raise ValueError(f"its output '{missing[0]}' is not there")
         return [model.ops[name] for name in listed]

@@ -8,7 +8,7 @@ from dpuflow.importers.xir.constants import FIX_TYPES, Constants, is_constant
 from dpuflow.importers.xir.fusion import Fusion, Group, only_moves
 from dpuflow.importers.xir.operators import converter
 from dpuflow.importers.xir.site import IDENTITY, Site, State
-from dpuflow.xmodel.extensions import Foreign
+from dpuflow.xmodel.extensions import HOST_REASON, Foreign
 from dpuflow.xmodel.file import XirOp, Xmodel
 
 _SHAPE_ARGUMENTS = ("shape", "size")
@@ -21,6 +21,9 @@ class Translation:
         self._model = model
         self._label = label
         self._keep_foreign = keep_foreign
+        # AMD's compiler keeps this mark of ours even where it moves the operator to the DPU.
+        for op in (op for subgraph in model.dpu_subgraphs for op in subgraph.ops):
+            op.message.attrs.pop(HOST_REASON, None)
 
     def graph(
         self, name: str, scope: Sequence[XirOp], outputs: Sequence[XirOp], host_reasons: Mapping[str, str]
