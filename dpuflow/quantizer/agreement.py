@@ -1,0 +1,80 @@
+"""How closely a quantized graph follows the float one, layer by layer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpuflow.exporters.onnx import FloatRunner
+from dpuflow.graph import Graph
+from dpuflow.quantizer.running import Tracer
+from dpuflow.quantizer.survey import Sample
+
+_MOST_PIXELS = 4096
+_BEST_DB = 99.0
+
+
+@dataclass(frozen=True)
+class Agreement:
+    name: str
+    """An output's name, or the user's name of a layer."""
+    snr_db: float
+    """The float values' variance about each channel's mean, over the squared error. 20 dB is a 10% error."""
+    saturated: float
+    """The share of values at either end of int8."""
+
+
+class _Sums:
+    """Per channel, of float values x and quantized values y."""
+
+    def __init__(self) -> None:
+        self.count = self.saturated = 0
+        self.moments = np.zeros((4, 1))
+
+    def add(self, real: np.ndarray, got: np.ndarray, fix_point: int | None) -> None:
+        channels = (real.shape or (1,))[-1]
+        stride = real.size // channels // _MOST_PIXELS | 1
+        x, y = (values.reshape(-1, channels)[::stride].astype(float) for values in (real, got))
+        if fix_point is not None:
+            self.saturated += int(np.count_nonzero((y == 127) | (y == -128)))
+            y *= 2.0**-fix_point
+        products = [np.einsum("pc,pc->c", *pair) for pair in ((x, x), (x, y), (y, y))]
+        self.moments = self.moments + np.nan_to_num(np.array([x.sum(0), *products]), posinf=0, neginf=0)
+        self.count += len(x)
+
+    def agreement(self, name: str, rescaled: bool) -> Agreement:
+        x, xx, xy, yy = self.moments
+        factor = np.divide(xy, yy, out=np.zeros_like(xy), where=yy > 0) if rescaled else 1
+        noise = (xx - 2 * factor * xy + factor**2 * yy).sum()
+        signal = (xx - x**2 / self.count).sum()
+        signal = signal if signal > 1e-6 * xx.sum() else xx.sum()  # one row has no variance
+        snr = 10 * np.log10(max(signal, 1e-30) / noise) if noise > 0 else _BEST_DB
+        saturated = self.saturated / (self.count * len(x))
+        return Agreement(name, round(float(np.clip(snr, -_BEST_DB, _BEST_DB)), 1), round(saturated, 4))
+
+
+def compare(
+    reference: Graph, quantized: Graph, samples: Iterable[Sample]
+) -> tuple[tuple[Agreement, ...], tuple[Agreement, ...]]:
+    """The outputs, and the layers in running order. Tensors correspond by name.
+
+    Inside the network each channel has a scale of its own, which is fitted before comparing.
+    """
+    layers = {
+        node.origin: node.name
+        for node in quantized.nodes
+        if node.inputs and node.name in reference.producers
+        if reference.tensors[node.name].shape == node.output.shape
+    }
+    outputs = [name for name in dict.fromkeys(quantized.outputs) if name in quantized.producers]
+    sums = {name: _Sums() for name in (*layers.values(), *outputs)}
+    runner, tracer = FloatRunner(reference, sums), Tracer(quantized)
+    for sample in samples:
+        real = runner(sample)
+        for node, got in tracer(sample):
+            if node.name in sums:
+                sums[node.name].add(real.pop(node.name), got, node.output.fix_point)
+    return (
+        tuple(sums[name].agreement(name, rescaled=False) for name in outputs),
+        tuple(sums[name].agreement(layer, rescaled=True) for layer, name in layers.items()),
+    )

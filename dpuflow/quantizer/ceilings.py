@@ -1,0 +1,112 @@
+"""ReLU6 and hard-sigmoid as a ReLU whose ceiling is where int8 saturates.
+
+The DPU's own ReLU6 is right for one fix point only, and its hard-sigmoid allows no scale on its input.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dpuflow.graph import Graph, GraphBuilder, Node, Tensor, ops
+from dpuflow.quantizer.channels import Channels, is_gated
+
+
+class Ceiling(NamedTuple):
+    """A tensor saturates at `value` when it has this fix point and this factor on its channels."""
+
+    value: float
+    fix_point: int
+    factor: float
+
+
+RELU6 = Ceiling(6, 5, 127 / 6 / 2**5)
+UNIT = Ceiling(1, 7, 1)
+
+
+def per_channel(scale: float, shift: float, channels: int, act: ops.Act = ops.Act.NONE) -> ops.Conv:
+    weights, bias = np.full((channels, 1, 1, 1), scale, np.float32), np.full(channels, shift, np.float32)
+    return ops.Conv(ops.Parameter(weights), ops.Parameter(bias), groups=channels, act=act)
+
+
+def with_ceilings(graph: Graph) -> tuple[Channels, dict[str, Ceiling]]:
+    graph, ceilings = _lowered(_on_maps(graph))
+    channels = Channels(graph, ceilings)
+    if not (crowded := _crowded(channels, ceilings)):
+        return channels, ceilings
+    builder = GraphBuilder(graph.name, graph.tensors)
+    for node in graph.nodes:
+        if node.name in crowded:
+            inner = builder.add(
+                node.op, *graph.operands(node), origin=node.origin, name=f"{node.name}_clipped"
+            )
+            ceilings[inner.name] = ceilings.pop(node.name)
+            node = replace(node, op=per_channel(1, 0, inner.shape[3]), inputs=(inner.name,))
+        builder.nodes.append(node)
+    return Channels(replace(graph, nodes=tuple(builder.nodes)), ceilings), ceilings
+
+
+def _is_hard_sigmoid(node: Node) -> bool:
+    on_dpu = node.host_reason is None
+    return on_dpu and isinstance(node.op, ops.Unary) and node.op.function is ops.Function.HARD_SIGMOID
+
+
+def _on_maps(graph: Graph) -> Graph:
+    """The functions that become convolutions need four axes."""
+    builder = GraphBuilder(graph.name, graph.tensors)
+    for node in graph.nodes:
+        shape = node.output.shape
+        if len(shape) != 4 and (is_gated(node) or _is_hard_sigmoid(node)):
+            tensor: Tensor = graph.operands(node)[0]
+            for op in (ops.Reshape((1, *(1, 1, 1, *shape)[-3:])), node.op):
+                tensor = builder.add(op, tensor, origin=node.origin, name=f"{node.name}_map")
+            node = replace(node, op=ops.Reshape(shape), inputs=(tensor.name,))
+        builder.nodes.append(node)
+    return replace(graph, nodes=tuple(builder.nodes))
+
+
+def sole_source(graph: Graph, node: Node) -> tuple[Node, ops.Filter] | None:
+    """The DPU convolution without an activation that only this node reads, if there is one."""
+    source = graph.producers.get(node.inputs[0])
+    if source is None or source.host_reason is not None or source.name in graph.outputs:
+        return None
+    if (
+        isinstance(source.op, ops.Filter)
+        and source.op.act is ops.Act.NONE
+        and len(graph.users[source.name]) == 1
+    ):
+        return source, source.op
+    return None
+
+
+def _lowered(graph: Graph) -> tuple[Graph, dict[str, Ceiling]]:
+    nodes, ceilings = [], {}
+    for node in graph.nodes:
+        if _is_hard_sigmoid(node):
+            source, op = sole_source(graph, node) or (node, per_channel(1, 0, node.output.shape[3]))
+            weights, bias = ops.Parameter(op.weights.values / 6), ops.Parameter(op.bias.values / 6 + 0.5)
+            op = replace(op, weights=weights, bias=bias, act=ops.Act.RELU)
+            node, ceilings[node.name] = replace(source, op=op, output=node.output), UNIT
+        elif node.host_reason is None and isinstance(node.op, ops.Filter) and node.op.act is ops.Act.RELU6:
+            node, ceilings[node.name] = replace(node, op=replace(node.op, act=ops.Act.RELU)), RELU6
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes)).pruned(), ceilings
+
+
+def _crowded(channels: Channels, ceilings: dict[str, Ceiling]) -> set[str]:
+    """The tensors whose scale or fix point something else has a say in, so that they must be rescaled."""
+    pinned = channels.pinned_classes()
+    for name, ceiling in ceilings.items():
+        pinned[channels.classes[name]] |= ceiling is UNIT
+    sharing = defaultdict(list)
+    for name in channels.computed:
+        sharing[channels.groups[name]].append(channels.classes[name])
+    crowded = set()
+    for name, ceiling in ceilings.items():
+        group = sharing[channels.groups[name]]
+        classes = np.concatenate(group)
+        repeats = len(np.unique(classes)) < len(classes)
+        if len(group) > 1 if ceiling is UNIT else pinned[classes].any() or (len(group) > 1 and repeats):
+            crowded.add(name)
+    return crowded

@@ -1,0 +1,84 @@
+"""Fits a convolution so that, from the integers it will really read, it gives the float network's sums."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dpuflow.graph import ops
+from dpuflow.quantizer.survey import Seen
+from dpuflow.quantizer.weights import Rounded, refit_and_round, round_to_nearest
+
+_MOST_UNKNOWNS = 5000  # the memory of a refit grows with their square, and its time with their cube
+_CHUNK_VALUES = 2**23
+
+
+def with_integers(op: ops.Filter, rounded: Rounded, input_fix: int, output_fix: int) -> ops.Filter:
+    weights = rounded.weights.transpose(0, 2, 1).reshape(op.weights.values.shape).astype(np.int8, order="C")
+    sum_fix = rounded.cut + output_fix
+    bias = ops.Parameter(rounded.bias.reshape(-1).astype(np.int8), sum_fix - rounded.bias_shift)
+    return replace(op, weights=ops.Parameter(weights, sum_fix - input_fix), bias=bias)
+
+
+def scaled_weights(op: ops.Filter, input_gain: np.ndarray, output_gain: np.ndarray) -> np.ndarray:
+    """The trained weights and bias between integers, as (groups, unknowns, outputs)."""
+    factors = output_gain[:, None] / (input_gain[:, None] if op.is_depthwise else input_gain)
+    weights = (op.weights.values * factors[:, None, None].astype(np.float32)).reshape(op.out_channels, -1)
+    whole = np.column_stack([weights, (op.bias.values * output_gain).astype(np.float32)])
+    return whole[:, :, None] if op.is_depthwise else whole.T[None]
+
+
+def fit_filter(
+    op: ops.Filter,
+    prior: np.ndarray,
+    inputs: Sequence[np.ndarray],
+    seen: Seen,
+    output_gain: np.ndarray,
+    sensitivity: np.ndarray,
+) -> Rounded:
+    groups, unknowns, _ = prior.shape
+    if unknowns > _MOST_UNKNOWNS:
+        total = sum(x.sum(1, dtype=float) for x, _ in _equations(op, inputs, seen, output_gain))
+        return round_to_nearest(prior, np.asarray(total)[:, :-1] / sum(map(len, seen.pixels)))
+    gram, moments = np.zeros((groups, unknowns, unknowns), np.float32), np.zeros(prior.shape)
+    for x, sums in _equations(op, inputs, seen, output_gain):
+        gram += x.transpose(0, 2, 1) @ x
+        moments += x.transpose(0, 2, 1) @ (sums - x @ prior)
+    return refit_and_round(prior, gram, moments, (sensitivity / output_gain**2).reshape(groups, -1))
+
+
+def _equations(
+    op: ops.Filter, inputs: Sequence[np.ndarray], seen: Seen, output_gain: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Some images at a time: inputs (groups, rows, unknowns) and wanted sums (groups, rows, outputs)."""
+    per_image = len(seen.pixels[0]) * op.kernel[0] * op.kernel[1] * op.in_channels
+    step = max(_CHUNK_VALUES // per_image, 1)
+    for first in range(0, len(inputs), step):
+        images = range(first, min(first + step, len(inputs)))
+        taps = np.concatenate([_taps(op, inputs[image], seen.pixels[image]) for image in images])
+        sums = np.concatenate([seen.values(image) for image in images]) * output_gain.astype(np.float32)
+        if op.is_depthwise:
+            by_channel = np.ones((op.in_channels, taps.shape[1] + 1, len(taps)), np.float32)
+            by_channel[:, :-1] = taps.T
+            yield by_channel.transpose(0, 2, 1), sums.T[:, :, None]
+        else:
+            x = np.ones((1, len(taps), taps[0].size + 1), np.float32)
+            x[0, :, :-1] = taps.reshape(len(taps), -1)
+            yield x, sums[None]
+
+
+def _taps(op: ops.Filter, source: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """(pixels, taps, channels): what the kernel covers at each of these output pixels."""
+    places, inside = [], []
+    for axis, made in enumerate(np.divmod(pixels[:, None], op.shape(source.shape)[2])):
+        reach = np.arange(op.kernel[axis]) * op.dilation[axis] - op.pad[2 * axis]
+        if isinstance(op, ops.TransposedConv):
+            place, between = np.divmod(made - reach, op.stride[axis])
+        else:
+            place, between = made * op.stride[axis] + reach, 0
+        places.append(place)
+        inside.append((between == 0) & (place >= 0) & (place < source.shape[1 + axis]))
+    flat = places[0][:, :, None] * source.shape[2] + places[1][:, None]
+    taps = source.reshape(-1, source.shape[3]).take(flat.reshape(len(pixels), -1), 0, mode="clip")
+    taps[~(inside[0][:, :, None] & inside[1][:, None]).reshape(len(pixels), -1)] = 0
+    return taps

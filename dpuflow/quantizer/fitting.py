@@ -1,0 +1,87 @@
+"""Quantizes node after node, carrying the calibration images through what is already quantized."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dpuflow.graph import Graph, GraphBuilder, Node, Tensor, ops
+from dpuflow.progress import Progress
+from dpuflow.quantizer.channels import Channels
+from dpuflow.quantizer.filters import fit_filter, scaled_weights, with_integers
+from dpuflow.quantizer.gates import Gate, add_gate
+from dpuflow.quantizer.profile import Profile
+from dpuflow.quantizer.running import quantized_inputs, step
+from dpuflow.quantizer.scales import Scales
+from dpuflow.quantizer.survey import Sample, Seen
+from dpuflow.quantizer.weights import round_to_nearest
+
+
+@dataclass(frozen=True)
+class Fitter:
+    channels: Channels
+    seen: Mapping[str, Seen]
+    profile: Profile
+    scales: Scales
+    gates: Mapping[str, Gate]
+
+    def fit(self, samples: Iterable[Sample], progress: Progress) -> Graph:
+        """`samples` are those of the survey. With none, the trained weights are just rounded."""
+        graph, fix_points = self.channels.graph, self.scales.fix_points
+        tensors = {name: replace(t, fix_point=fix_points.get(name)) for name, t in graph.tensors.items()}
+        inputs = tuple(tensors[tensor.name] for tensor in graph.inputs)
+        images = [quantized_inputs(inputs, sample) for sample in samples]
+        needed = graph.between(tuple(t.name for t in inputs), tuple(n.name for n in self.channels.filters))
+        builder = GraphBuilder(graph.name, graph.tensors)
+        for done, node in enumerate(graph.nodes):
+            progress("Quantizing", done, len(graph.nodes))
+            first = len(builder.nodes)
+            self._add(builder, replace(node, output=tensors[node.name]), tensors, images)
+            added = builder.nodes[first:]
+            tensors.update((new.name, new.output) for new in added)
+            if images and node.name in needed.producers:
+                spent = {name for name in node.inputs if needed.users[name][-1] is node}
+                _advance(images, added, tensors, spent | {new.name for new in added[:-1]})
+        progress("Quantizing", len(graph.nodes), len(graph.nodes))
+        return Graph(graph.name, inputs, tuple(builder.nodes), graph.outputs)
+
+    def _add(
+        self,
+        builder: GraphBuilder,
+        node: Node,
+        tensors: Mapping[str, Tensor],
+        images: list[dict[str, np.ndarray]],
+    ) -> None:
+        op, gains = node.op, self.scales.gains
+        if node.name in self.gates:
+            add_gate(builder, node, self.gates[node.name], tensors[node.inputs[0]], gains[node.inputs[0]])
+            return
+        if node.host_reason is None and isinstance(op, ops.Const):
+            values = np.rint(op.value.values * gains[node.name]).clip(-128, 127).astype(np.int8)
+            op = ops.Const(ops.Parameter(values.reshape(node.output.shape), node.output.fix_point))
+        elif node.host_reason is None and isinstance(op, ops.Filter):
+            op = self._filter(
+                node, op, [image[node.inputs[0]] for image in images if node.inputs[0] in image]
+            )
+        builder.nodes.append(replace(node, op=op))
+
+    def _filter(self, node: Node, op: ops.Filter, inputs: list[np.ndarray]) -> ops.Filter:
+        (source,), name, gains = node.inputs, node.name, self.scales.gains
+        prior = scaled_weights(op, gains[source], gains[name])
+        if inputs and name not in self.channels.moved:
+            sensitivity = self.profile.sensitivity[name] * self.profile.slope[name]
+            rounded = fit_filter(op, prior, inputs, self.seen[name], gains[name], sensitivity)
+        else:
+            rounded = round_to_nearest(prior)
+        return with_integers(op, rounded, self.scales.fix_points[source], self.scales.fix_points[name])
+
+
+def _advance(
+    images: list[dict[str, np.ndarray]], nodes: list[Node], tensors: Mapping[str, Tensor], spent: set[str]
+) -> None:
+    steps = [(node, step(node, [tensors[name] for name in node.inputs])) for node in nodes]
+    for values in images:
+        for node, compute in steps:
+            values[node.name] = compute(*(values[name] for name in node.inputs))
+        for name in spent:
+            del values[name]

@@ -1,0 +1,103 @@
+"""From a placed float graph and calibration images to int8: survey, equalize, fit, compare."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpuflow.dpu.target import Target
+from dpuflow.errors import InputError
+from dpuflow.graph import Graph, ops
+from dpuflow.heads import output_ranges
+from dpuflow.model import Head
+from dpuflow.progress import Progress, silent
+from dpuflow.quantizer.agreement import compare
+from dpuflow.quantizer.ceilings import with_ceilings
+from dpuflow.quantizer.fitting import Fitter
+from dpuflow.quantizer.gates import Gate, choose_gates, costliest_gates
+from dpuflow.quantizer.profile import Profile
+from dpuflow.quantizer.report import Approximation, Report
+from dpuflow.quantizer.scales import choose_scales
+from dpuflow.quantizer.survey import Sample, survey
+
+_MOST_IMAGES = 128
+_LEAST_IMAGES = 16
+_MOST_LIVE_BYTES = 2**30
+_COMPARED = 6
+
+
+@dataclass(frozen=True)
+class Quantized:
+    graph: Graph
+    report: Report
+
+
+def quantize(
+    graph: Graph,
+    samples: Sequence[Sample],
+    target: Target,
+    head: Head | None = None,
+    progress: Progress = silent,
+) -> Quantized:
+    """Gives a fix point to every tensor that a DPU node makes or reads. `head` tells which outputs matter."""
+    if not len(samples):
+        raise InputError(f"{graph.name}: quantizing needs at least one calibration image")
+    fitted, held_out = _choose_images(graph, len(samples))
+
+    def visit(task: str, indices: list[int]) -> Iterator[Sample]:
+        for done, index in enumerate(indices):
+            progress(task, done, len(indices))
+            yield samples[index]
+        progress(task, len(indices), len(indices))
+
+    channels, ceilings = with_ceilings(graph)
+    seen = survey(channels, ceilings, visit("Calibrating", fitted), len(fitted))
+    profile = Profile(channels, ceilings, seen, output_ranges(head, graph) if head else {})
+    scales = choose_scales(channels, ceilings, profile)
+    gates = choose_gates(channels.graph, seen, profile.sensitivity, scales.noise, target)
+    quantized = Fitter(channels, seen, profile, scales, gates).fit((samples[i] for i in fitted), progress)
+    del seen
+    outputs, layers = compare(graph, quantized, visit("Comparing", held_out or fitted[:_COMPARED]))
+    approximations = _approximations(channels.graph, gates)
+    return Quantized(quantized, Report(len(fitted), len(held_out), outputs, layers, approximations))
+
+
+def quantize_roughly(graph: Graph, target: Target) -> Quantized:
+    """From one picture of noise: useless for accuracy, and as costly to run as a real build can be."""
+    rng = np.random.default_rng(0)
+    noise = {tensor.name: rng.random(tensor.shape, np.float32) for tensor in graph.inputs}
+    channels, ceilings = with_ceilings(graph)
+    seen = survey(channels, ceilings, [noise], 1)
+    profile = Profile(channels, ceilings, seen, {})
+    gates = costliest_gates(channels.graph, target)
+    fitter = Fitter(channels, seen, profile, choose_scales(channels, ceilings, profile), gates)
+    return Quantized(fitter.fit([], silent), Report(approximations=_approximations(channels.graph, gates)))
+
+
+def _choose_images(graph: Graph, count: int) -> tuple[list[int], list[int]]:
+    """Those to fit on and those to compare on, spread evenly. More would cost memory and gain nothing."""
+    live = peak = sum(tensor.size for tensor in graph.inputs)
+    for node in graph.nodes:
+        live += node.output.size - sum(
+            graph.tensors[n].size for n in set(node.inputs) if graph.users[n][-1] is node
+        )
+        peak = max(peak, live)
+    most = int(np.clip(_MOST_LIVE_BYTES // peak, _LEAST_IMAGES, _MOST_IMAGES))
+    spare = _COMPARED if count >= 8 * _COMPARED else 0
+    used = np.linspace(0, count - 1, min(count, most + spare)).round().astype(int)
+    held = np.linspace(0, len(used) - 1, spare).round().astype(int)
+    return np.delete(used, held).tolist(), used[held].tolist()
+
+
+def _approximations(graph: Graph, gates: Mapping[str, Gate]) -> tuple[Approximation, ...]:
+    return tuple(
+        Approximation(
+            node.origin,
+            str(node.op.function),
+            gate.ramps.shape[1],
+            round(float(np.sqrt(gate.errors.mean())), 4),
+            gate.cycles,
+        )
+        for node in graph.nodes
+        if (gate := gates.get(node.name)) and isinstance(node.op, ops.Unary)
+    )

@@ -1,0 +1,29 @@
+"""What a user should know about a quantized graph. Everything here is plain data, and repeatable."""
+
+from dataclasses import dataclass
+
+from dpuflow.quantizer.agreement import Agreement
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """A function that the DPU lacks, as x times a gate of one or two ramps."""
+
+    layer: str
+    function: str
+    ramps: int
+    rms_error: float
+    cycles: int
+    """The work of its operators. Part of it may overlap with the convolutions."""
+
+
+@dataclass(frozen=True)
+class Report:
+    images: int = 0
+    """How many the weights were fitted on."""
+    held_out: int = 0
+    """How many others `outputs` and `layers` were measured on. If none, they come from fitted ones."""
+    outputs: tuple[Agreement, ...] = ()
+    layers: tuple[Agreement, ...] = ()
+    approximations: tuple[Approximation, ...] = ()
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,251 @@
+"""Equalization: a factor for each class of channels and a fix point for each tensor, for the least noise.
+
+A tensor's integers are `value * factor * 2**fix_point`. The factors are any real numbers, so every channel
+can fill int8, and the weights absorb them. All sizes here are logarithms to base 2.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dpuflow.dpu.arithmetic import average_factor
+from dpuflow.graph import Node, ops
+from dpuflow.quantizer.ceilings import Ceiling
+from dpuflow.quantizer.channels import Channels, components, is_gated
+from dpuflow.quantizer.profile import Profile
+
+GATE_FIX = 7
+_SWEEPS = 3
+_LARGEST_WEIGHT = 124
+_WEIGHT_NOISE = 0.3
+"""The share of the weights' rounding noise that error compensation leaves."""
+_MOST_UNUSED_BITS = 3
+
+
+@dataclass(frozen=True)
+class Scales:
+    fix_points: dict[str, int]
+    gains: dict[str, np.ndarray]
+    """Integer steps per unit of the float network's value, for each channel."""
+    noise: float
+    """The squared error that rounding is expected to cause at the outputs."""
+
+
+class _Demand(NamedTuple):
+    """What one array of int8 asks of a gain g: at most `cap`, at the cost `falling/4**g + rising*4**g`."""
+
+    exponent: int | str
+    """The group whose fix point scales it, or the convolution whose weights it is."""
+    classes: np.ndarray
+    cap: np.ndarray
+    falling: np.ndarray | float = 0.0
+    rising: np.ndarray | float = 0.0
+
+
+def choose_scales(channels: Channels, ceilings: Mapping[str, Ceiling], profile: Profile) -> Scales:
+    equalizer = _Equalizer(channels, ceilings, profile)
+    noise = 0.0
+    for sweep in range(1 + _SWEEPS):
+        noise = sum(equalizer.solve(names, with_weights=sweep > 0) for names in equalizer.families)
+    equalizer.obey_shift_limits()
+    fix_points = {name: equalizer.exponents[channels.groups[name]] for name in channels.tensors}
+    return Scales(fix_points, {name: equalizer.gain(name) for name in channels.tensors}, noise)
+
+
+def _drifts(channels: Channels) -> dict[str, np.ndarray]:
+    """How far inexact average factors have moved each channel from its class's factor."""
+    drifts = {name: np.zeros(len(ids)) for name, ids in channels.classes.items()}
+    for node in channels.on_dpu:
+        for link in channels.links.get(node.name, ()):
+            share = 2 if isinstance(node.op, ops.Add) else 1
+            kept = drifts[node.name][link.after] if share == 2 else 0
+            drifts[node.name][link.after] = kept + drifts[link.source][link.before] / share
+        if isinstance(node.op, ops.AvgPool):
+            factor, shift = average_factor(node.op.kernel)
+            drifts[node.name] += np.log2(factor * np.prod(node.op.kernel)) - shift
+    return drifts
+
+
+class _Equalizer:
+    def __init__(self, channels: Channels, ceilings: Mapping[str, Ceiling], profile: Profile) -> None:
+        self.channels, self.profile = channels, profile
+        self.drifts = _drifts(channels)
+        self.factors = np.zeros(channels.class_count)
+        self.fixed = channels.pinned_classes()
+        for name in reversed(channels.pinned):
+            self.factors[channels.classes[name]] = -self.drifts[name]
+        self.forced: dict[int | str, int] = {}
+        for name, ceiling in ceilings.items():
+            # Channels that stay below the ceiling need not end there.
+            classes = channels.classes[name][profile.reach[name] > 0.9 * ceiling.value]
+            self.factors[classes[~self.fixed[classes]]] = np.log2(ceiling.factor)
+            self.fixed[classes] = True
+            self.forced[channels.groups[name]] = ceiling.fix_point
+        self.exponents: dict[int | str, int] = {}
+        self.filters = {
+            node.name: (node, node.op) for node in channels.filters if isinstance(node.op, ops.Filter)
+        }
+        self.peaks = {name: np.abs(op.weights.values).max((1, 2)) for name, (_, op) in self.filters.items()}
+        self.families = self._families()
+
+    def _families(self) -> list[list[str]]:
+        """The sets of tensors that depend on each other through a class or a fix point, in running order."""
+        channels = self.channels
+        pairs = [
+            (ids, np.full(len(ids), len(self.factors) + channels.groups[n]))
+            for n, ids in channels.classes.items()
+        ]
+        labels = components(len(self.factors) + len(channels.tensors), pairs)
+        families = defaultdict(list)
+        for name in channels.tensors:
+            families[labels[channels.classes[name][0]]].append(name)
+        return list(families.values())
+
+    def gain(self, name: str, exponent: int | str | None = None) -> np.ndarray:
+        power = self.exponents[self.channels.groups[name] if exponent is None else exponent]
+        return np.exp2(self.factors[self.channels.classes[name]] + self.drifts[name] + power)
+
+    def _demands(self, name: str, with_weights: bool) -> Iterator[_Demand]:
+        group, classes, profile = self.channels.groups[name], self.channels.classes[name], self.profile
+        if name in profile.reach:
+            cap = _cap(127, profile.reach[name]) - self.drifts[name]
+            yield _Demand(group, classes, cap, falling=profile.sensitivity[name] / 12)
+        if with_weights and name in self.filters:
+            node, op = self.filters[name]
+            read = self.gain(node.inputs[0])
+            peaks = self.peaks[name] / (read[:, None] if op.is_depthwise else read)
+            cap = _cap(_LARGEST_WEIGHT, peaks.max(1))
+            energy = profile.variance[node.inputs[0]] * read**2
+            yield _Demand(
+                name, classes, cap, self._weight_noise(name) * (energy if op.is_depthwise else energy.sum())
+            )
+            yield _Demand(group, classes, cap)  # the sums cannot be shifted left
+        for user in self.channels.graph.users[name]:
+            if user.name in self.filters and user.name in self.exponents:
+                noise = self._weight_noise(user.name) / self.gain(user.name, user.name) ** 2
+                rising = profile.variance[name] * (
+                    noise if self.filters[user.name][1].is_depthwise else noise.sum()
+                )
+                yield _Demand(group, classes, np.full(len(classes), np.inf), rising=rising)
+
+    def _weight_noise(self, name: str) -> np.ndarray:
+        taps = np.prod(self.filters[name][1].kernel)
+        return self.profile.sensitivity[name] * self.profile.slope[name] * taps * _WEIGHT_NOISE / 12
+
+    def solve(self, names: list[str], with_weights: bool) -> float:
+        """Sets one family's factors and exponents, given the others'. Returns its rounding noise."""
+        demands = [demand for name in names for demand in self._demands(name, with_weights)]
+        keys = list(dict.fromkeys(demand.exponent for demand in demands))
+        classes = np.unique(np.concatenate([demand.classes for demand in demands]))
+        caps = np.full((len(keys), len(classes)), np.inf)
+        falling, rising = np.zeros(caps.shape), np.zeros(caps.shape)
+        for demand in demands:
+            row, columns = keys.index(demand.exponent), np.searchsorted(classes, demand.classes)
+            np.minimum.at(caps[row], columns, demand.cap)
+            np.add.at(falling[row], columns, demand.falling)
+            np.add.at(rising[row], columns, demand.rising)
+        given = np.where(self.fixed[classes], self.factors[classes], np.nan)
+        forced = {row: self.forced[key] for row, key in enumerate(keys) if key in self.forced}
+        family = _Family(caps, falling, rising, given)
+        exponents = family.best_exponents(forced)
+        self.exponents.update(zip(keys, exponents.tolist(), strict=True))
+        self.factors[classes] = family.factors(exponents)
+        return float(np.exp2(-2.0 * exponents) @ falling @ np.exp2(-2 * self.factors[classes]))
+
+    def obey_shift_limits(self) -> None:
+        """Only ever makes a tensor coarser, so nothing saturates for it and it comes to an end."""
+        groups, changed = self.channels.groups, True
+        while changed:
+            changed = False
+            for node in self.channels.on_dpu:
+                for fine, coarse, most in _shift_limits(node):
+                    if self.exponents[groups[fine]] > (limit := self.exponents[groups[coarse]] + most):
+                        self.exponents[groups[fine]], changed = limit, True
+                if isinstance(node.op, ops.Mul):
+                    changed |= self._limit_product(node)
+
+    def _limit_product(self, node: Node) -> bool:
+        first, second, product = (self.channels.groups[name] for name in (*node.inputs, node.name))
+        shift = self.exponents[first] + self.exponents[second] - self.exponents[product]
+        if shift < 0 and product not in (first, second):
+            self.exponents[product] += shift
+        elif shift > 15 and (coarser := {first, second} - {product}):
+            self.exponents[max(sorted(coarser), key=lambda group: self.exponents[group])] -= 1
+        else:
+            return False
+        return True
+
+
+def _shift_limits(node: Node) -> Iterator[tuple[str, str, int]]:
+    """(a, b, n): the fix point of a may exceed that of b by n at most."""
+    if isinstance(node.op, ops.Add):
+        for source, other in (node.inputs, node.inputs[::-1]):
+            yield source, other, 7
+            yield node.name, source, 1  # as far as AMD's compiler goes, and its reference stays exact
+            yield source, node.name, 8
+    elif isinstance(node.op, ops.AvgPool) or is_gated(node):
+        yield (
+            node.name,
+            node.inputs[0],
+            min(average_factor(node.op.kernel)[1], 7) if isinstance(node.op, ops.AvgPool) else GATE_FIX,
+        )
+        yield node.inputs[0], node.name, 15 - GATE_FIX
+
+
+def _cap(integer: int, magnitudes: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.log2(integer / magnitudes.astype(float)) + 1e-9
+
+
+class _Family(NamedTuple):
+    """A row for each exponent and a column for each class. `given` is NaN where the factor is free."""
+
+    caps: np.ndarray
+    falling: np.ndarray
+    rising: np.ndarray
+    given: np.ndarray
+
+    def factors(self, exponents: np.ndarray) -> np.ndarray:
+        """As large as the caps allow, unless the noise of the readers' weights outgrows the gain."""
+        largest = np.nan_to_num((self.caps - exponents[:, None]).min(0), posinf=0)
+        powers = np.exp2(2.0 * exponents)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            balanced = np.nan_to_num(
+                np.log2((1 / powers @ self.falling) / (powers @ self.rising)) / 4, nan=np.inf
+            )
+        return np.where(np.isnan(self.given), balanced.clip(largest - _MOST_UNUSED_BITS, largest), self.given)
+
+    def cost(self, exponents: np.ndarray) -> float:
+        powers, squares = np.exp2(2.0 * exponents), np.exp2(2 * self.factors(exponents))
+        return float(1 / powers @ self.falling @ (1 / squares) + powers @ self.rising @ squares)
+
+    def best_exponents(self, forced: Mapping[int, int]) -> np.ndarray:
+        """Fits each row to the rows before it, then moves one at a time while the noise falls."""
+        highest = np.floor(np.nan_to_num(self.caps - self.given, nan=np.inf, posinf=np.inf).min(1))
+        exponents, factors = np.zeros(len(self.caps), int), self.given
+        for row in sorted(range(len(self.caps)), key=lambda row: row not in forced):
+            room = self.caps[row] - np.where(np.isfinite(factors), factors, np.nan)
+            room = (
+                room[np.isfinite(room)]
+                if np.isfinite(room).any()
+                else self.caps[row][np.isfinite(self.caps[row])]
+            )
+            start = min(np.floor(np.median(room)), highest[row]) if len(room) else 0
+            exponents[row] = forced.get(row, start)
+            factors = np.where(
+                np.isnan(self.given), np.fmin(factors, self.caps[row] - exponents[row]), factors
+            )
+        least, improved = self.cost(exponents), True
+        while improved:
+            improved = False
+            for row, step in (
+                (row, step) for row in range(len(exponents)) if row not in forced for step in (1, -1)
+            ):
+                trial = exponents.copy()
+                trial[row] += step
+                if trial[row] <= highest[row] and (cost := self.cost(trial)) < least * (1 - 1e-4):
+                    exponents, least, improved = trial, cost, True
+        return exponents
