@@ -8,6 +8,9 @@ from dpuflow.graph import ops
 from dpuflow.graph.ops import Border, Reduction, Sampling
 from dpuflow.rewrites.layer import Layer, conv, joined, parameter, rule
 
+# Aligned corners take constants of the output's size, which the program stores and loads for every frame.
+_LARGEST_SHARE_MAP = 2**22
+
 
 @rule(ops.Reduce)
 def reduce_to_pool(layer: Layer[ops.Reduce]) -> Layer | None:
@@ -109,19 +112,26 @@ def _tent(factor: int, sampling: Sampling) -> tuple[np.ndarray, ops.Pair, ops.Pa
     return 1 - abs(offsets - centre) / factor, (before, 1), crop
 
 
-def _doubled_between_corners(source: Layer, axis: int) -> Layer:
-    """Each output is its nearest input plus a share, which varies with position, of the step to the next."""
+def _stretched_between_corners(source: Layer, axis: int, factor: int) -> Layer:
+    """Each output is its nearest input plus a share, set by its place, of the step to a neighbour."""
 
     def pair(along: int, across: int) -> ops.Pair:
         return (along, across) if axis == 1 else (across, along)
 
     size = source.shape[axis]
-    nearest = source.then(ops.Resize(pair(2 * size, source.shape[3 - axis])))
-    crop = ops.Padding(1, 1, 0, 0) if axis == 1 else ops.Padding(0, 0, 1, 1)
-    steps = _spreading(source, np.reshape([1, -1, -1, 1], pair(4, 1)), pair(2, 1), crop)
-    places = np.arange(2 * size)
-    shares = abs(places * (size - 1) / (2 * size - 1) - places // 2)
-    return nearest.then(ops.Add(), _times(steps, shares.reshape(*pair(-1, 1), 1)))
+    result: Layer = source.then(ops.Resize(pair(factor * size, source.shape[3 - axis])))
+    if factor == 1 or size == 1:
+        return result
+    places = np.arange(factor * size)
+    offsets = places * (size - 1) / (factor * size - 1) - places // factor
+    back = np.repeat([-1, 1], factor)
+    # Each term: the kernel that gives the step, its crop, and the shares. Doubling needs one step a pixel.
+    terms = [(back, (0, factor), np.maximum(-offsets, 0)), (-back, (factor, 0), np.maximum(offsets, 0))]
+    for kernel, crop, shares in [(np.array([1, -1, -1, 1]), (1, 1), abs(offsets))] if factor == 2 else terms:
+        pad = ops.Padding(*crop, 0, 0) if axis == 1 else ops.Padding(0, 0, *crop)
+        steps = _spreading(source, kernel.reshape(pair(-1, 1)), pair(factor, 1), pad)
+        result = result.then(ops.Add(), _times(steps, shares.reshape(*pair(-1, 1), 1)))
+    return result
 
 
 @rule(ops.Resize)
@@ -134,10 +144,24 @@ def bilinear_upsample(layer: Layer[ops.Resize]) -> Layer | None:
     if source.shape[1:3] == (1, 1):
         return layer.changed(sampling=Sampling.NEAREST)
     if sampling is Sampling.BILINEAR_ALIGN_CORNERS:
-        doubles = (down, across) == (2, 2)
-        return _doubled_between_corners(_doubled_between_corners(source, 2), 1) if doubles else None
+        if prod(layer.shape) > _LARGEST_SHARE_MAP:
+            return None
+        return _stretched_between_corners(_stretched_between_corners(source, 2, across), 1, down)
     rows, columns = _tent(down, sampling), _tent(across, sampling)
     edged = source.then(ops.Pad(((0, 0), rows[1], columns[1], (0, 0)), Border.EDGE))
     return _spreading(
         edged, np.outer(rows[0], columns[0]), (down, across), ops.Padding(*rows[2], *columns[2])
     )
+
+
+@rule(ops.Resize)
+def bilinear_downsample(layer: Layer[ops.Resize]) -> Layer | None:
+    """Bilinear downsampling by a whole factor becomes an average of the pixels that it reads."""
+    source, sampling = layer.source, layer.op.sampling
+    (down, spare_rows), (across, spare_columns) = map(divmod, source.shape[1:3], layer.op.size)
+    if sampling in (Sampling.NEAREST, Sampling.BILINEAR_ALIGN_CORNERS) or spare_rows or spare_columns:
+        return None
+    if sampling is Sampling.BILINEAR_ASYMMETRIC:
+        return layer.changed(sampling=Sampling.NEAREST)
+    centred = source.cut(1, (down - 1) // 2, source.shape[1]).cut(2, (across - 1) // 2, source.shape[2])
+    return centred.then(ops.AvgPool((2 - down % 2, 2 - across % 2), (down, across)))

@@ -62,6 +62,7 @@ _LEGALIZE = (
         spatial.reduce_to_pool,
         spatial.count_padding,
         spatial.bilinear_upsample,
+        spatial.bilinear_downsample,
         elementwise.leaky_on_conv,
         elementwise.leaky_slope,
         elementwise.leaky_from_relu,

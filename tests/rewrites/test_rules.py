@@ -218,6 +218,14 @@ LEGALIZED = [
     Case("reduce_to_pool", lambda n, x: n(ops.Reduce(Reduction.MEAN, (3,)), x), "conv"),
     Case("count_padding", lambda n, x: n.conv(n(ops.AvgPool((3, 3), (2, 1), SAME, False), x))),
     Case("darknet_reorg", lambda n, x: n.conv(reorg(n, n.conv(x))), None, (1, 10, 6, 8)),
+    Case("bilinear_upsample", lambda n, x: n(ops.Resize((32, 18), Sampling.BILINEAR_ALIGN_CORNERS), x)),
+    Case(
+        "bilinear_downsample", lambda n, x: n(ops.Resize((4, 3), Sampling.BILINEAR_HALF_PIXEL), x), "avgpool"
+    ),
+    Case("bilinear_downsample", lambda n, x: n(ops.Resize((2, 2), Sampling.BILINEAR_HALF_PIXEL), x)),
+    Case(
+        "bilinear_downsample", lambda n, x: n(ops.Resize((2, 2), Sampling.BILINEAR_ASYMMETRIC), x), "resize"
+    ),
     Case("shuffle_filters", lambda n, x: n(SHUFFLE, n.conv(x)), "conv"),
     Case("fold_shuffle", lambda n, x: n.conv(n.depthwise(n(SHUFFLE, x))), "depthwise conv"),
     Case("fold_shuffle", lambda n, x: n.conv(n(ops.Slice(3, 1, 8, 2), x)), "conv"),
