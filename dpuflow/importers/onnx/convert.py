@@ -12,6 +12,7 @@ from onnx.inliner import inline_local_functions
 
 from dpuflow.errors import InputError
 from dpuflow.graph import Graph, GraphBuilder, Tensor, ops
+from dpuflow.importers.onnx.broadcasts import without_needless_repeats
 from dpuflow.importers.onnx.inputs import declare_input
 from dpuflow.importers.onnx.layer import Layer, Unsupported, Value
 from dpuflow.importers.onnx.layout import NHWC, View, plain
@@ -35,7 +36,8 @@ def convert(model: onnx.ModelProto, name: str, size: tuple[int, int] | None) -> 
         if declared.name not in stored:
             walk.values[declared.name] = declare_input(walk.builder, declared, size)
     walk.run(source)
-    graph = with_plain_shuffles(walk.builder.finish(*map(walk.output, outputs)))
+    graph = walk.builder.finish(*map(walk.output, outputs))
+    graph = without_needless_repeats(with_plain_shuffles(graph))
     if not graph.inputs:
         raise InputError(f"{name}: none of its outputs depends on an input")
     return _with_output_names(graph, outputs)

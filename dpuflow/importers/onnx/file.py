@@ -16,7 +16,9 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise InputError(f"{path}: {error.strerror}") from error
     except DecodeError as error:
         raise InputError(f"{path}: is not an ONNX model, or is cut short") from error
-    if not model.graph.output or not model.opset_import:
+    names = (name for node in model.graph.node for name in (node.name, *node.input, *node.output))
+    # protobuf gives bytes for a name that is not text.
+    if not model.graph.output or not model.opset_import or any(isinstance(name, bytes) for name in names):
         raise InputError(f"{path}: is not an ONNX model, or is cut short")
     try:
         # onnx refuses absolute paths, `..` and links, so nothing outside the folder is read.

@@ -9,6 +9,7 @@ import numpy as np
 
 from dpuflow.graph import GraphBuilder, Tensor, ops
 from dpuflow.importers.onnx.layout import (
+    NHWC,
     Order,
     View,
     channels_last,
@@ -96,6 +97,8 @@ class Layer:
 
     def each(self, op: ops.Op, view: View) -> View:
         """Runs an operator that treats every element alike."""
+        if view.ndim == 4 and view.shape[0] == 1 and view.working_order() == NHWC:
+            return self.apply(op, NHWC, view)  # A feature map gets its shape back first.
         return View(self.add(op, view.tensor), view.shape, view.order)
 
     def along(self, axis: int, make: Callable[[int], ops.Op], view: View) -> View:

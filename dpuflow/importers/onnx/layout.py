@@ -68,7 +68,7 @@ def reshape_orders(view: View, shape: Shape) -> tuple[Order, Order]:
 
     Axes that the reshape does not mix keep their places, which keeps a channel shuffle in NHWC.
     """
-    runs = sorted(_runs(view.shape, shape), key=lambda run: min(map(view.order.index, run[0])))
+    runs = sorted(_runs(view.shape, shape), key=lambda run: view.order.index(run[0][0]))
     before = [axis for run in runs for axis in run[0]]
     after = [axis for run in runs for axis in run[1]]
     return _with_unit_axes(before, view.ndim), _with_unit_axes(after, len(shape))

@@ -1,0 +1,118 @@
+import numpy as np
+import onnx
+import pytest
+
+from dpuflow.errors import InputError
+from dpuflow.importers.onnx import import_onnx, import_proto
+from tests import needs
+from tests.importers.onnx.compare import (
+    assert_gives,
+    channels_first,
+    checked_import,
+    kinds,
+    model_of,
+    noise,
+    reference,
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "scale", "tolerance"),
+    [
+        ("yolov5n/yolov5n.onnx", 1, 1e-2),
+        ("yolox-nano/yolox_nano.onnx", 255, 1e-4),
+        ("fastestdet/FastestDet.onnx", 1, 1e-4),
+        ("ultraface-slim-320/slim-320.onnx", 1, 1e-4),
+        ("twinlitenet/twinlitenet.onnx", 1, 1e-4),
+    ],
+)
+def test_a_trained_model_gives_onnx_runtimes_outputs(name, scale, tolerance):
+    path = needs.data(f"models/{name}")
+    graph = import_onnx(path, keep_decoding=True).graph
+    picture = scale * np.random.default_rng(0).random(graph.inputs[0].shape, np.float32)
+    assert_gives(graph, picture, reference(onnx.load(path), channels_first(picture)), tolerance)
+    if "twinlitenet" not in name:  # Its attention does multiply transposed matrices.
+        assert "Transpose" not in kinds(import_onnx(path).graph)
+
+
+def convolution(shape=(1, 3, 8, 8)):
+    return model_of("y = Conv(x, w)", shape, w=(2, 3, 3, 3))
+
+
+def test_a_dynamic_batch_and_size_are_fixed():
+    graph = checked_import(convolution(("N", 3, "H", "W")), size=(10, 6))
+    assert graph.inputs[0].shape == (1, 6, 10, 3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "message"),
+    [
+        (("N", 3, "H", "W"), None, "--size"),
+        ((1, 3, 8, 6), (8, 8), "fixed at 6x8"),
+        ((4, 3, 8, 8), None, "batch of 4"),
+    ],
+)
+def test_an_input_that_cannot_be_fixed_is_refused(shape, size, message):
+    with pytest.raises(InputError, match=message):
+        import_proto(convolution(shape), "net", size)
+
+
+def test_an_input_with_its_channels_last_needs_no_transpose():
+    model = model_of("t = Transpose<perm=[0,3,1,2]>(x) y = Conv(t, w)", (1, 8, 6, 3), w=(2, 3, 3, 3))
+    graph = import_proto(model, "net").graph
+    assert kinds(graph) == ["Conv"]
+    assert_gives(graph, noise(graph), reference(model, noise(graph)))
+
+
+def test_outputs_that_are_one_tensor_keep_their_names():
+    checked_import(model_of("y = Relu(x) z = Identity(y) w = Identity(x)", outputs="z y w"))
+
+
+def test_an_unnamed_layer_is_called_after_its_weights():
+    model = convolution()
+    model.graph.initializer[0].name = model.graph.node[0].input[1] = "stem.0.weight"
+    assert checked_import(model).nodes[0].origin == "stem.0"
+
+
+@pytest.fixture
+def external(tmp_path):
+    (folder := tmp_path / "modèle").mkdir()
+    onnx.save(
+        convolution(), folder / "net.onnx", save_as_external_data=True, location="net.data", size_threshold=0
+    )
+    return folder / "net.onnx"
+
+
+def test_external_data_is_read_from_beside_the_model(external):
+    graph = import_onnx(external).graph
+    assert_gives(graph, noise(graph), reference(convolution(), channels_first(noise(graph))))
+
+
+@pytest.mark.parametrize("how", ["parent", "absolute", "link", "linked folder", "missing"])
+def test_external_data_from_elsewhere_is_refused(external, tmp_path, how):
+    outside = (external.parent / "net.data").rename(tmp_path / "net.data")
+    (external.parent / "link").symlink_to(outside)
+    (external.parent / "up").symlink_to(tmp_path)
+    places = {"parent": "../net.data", "absolute": str(outside), "linked folder": "up/net.data"}
+    model = onnx.load(external, load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = places.get(how, how)
+    external.write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="external data"):
+        import_onnx(external)
+
+
+def test_a_damaged_file_is_refused_or_read(tmp_path):
+    whole = model_of(
+        "c = Conv<pads=[1,1,1,1]>(x, w) r = Reshape(c, to) y = Softmax(r)", w=(1, 4, 1, 1), to=[1, -1]
+    )
+    data, random, refusals = whole.SerializeToString(), np.random.default_rng(0), 0
+    damaged = [data[:length] for length in range(0, len(data), 9)]
+    for place in range(len(data)):
+        damaged.append(data[:place] + bytes([data[place] ^ (1 << random.integers(8))]) + data[place + 1 :])
+    for content in damaged:
+        (tmp_path / "net.onnx").write_bytes(content)
+        try:
+            import_onnx(tmp_path / "net.onnx").graph.check()
+        except InputError as error:
+            refusals += "net.onnx" in str(error)
+    assert refusals > len(damaged) / 2
