@@ -27,6 +27,12 @@ def _darknet(request: _Request) -> Model:
     return import_darknet(*request)
 
 
+def _caffe(request: _Request) -> Model:
+    from dpuflow.importers.caffe import import_caffe
+
+    return import_caffe(*request)
+
+
 def _onnx(request: _Request) -> Model:
     from dpuflow.importers.onnx import import_onnx
 
@@ -57,6 +63,7 @@ def _xmodel(request: _Request) -> Model:
 _IMPORTERS: dict[str, Callable[[_Request], Model]] = {
     ".cfg": _darknet,
     ".onnx": _onnx,
+    ".prototxt": _caffe,
     ".pt2": _torch_program,
     ".xmodel": _xmodel,
 }

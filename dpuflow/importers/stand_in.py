@@ -13,7 +13,8 @@ from dpuflow.exporters.onnx import FloatRunner
 from dpuflow.graph import Graph, GraphBuilder, Node, ops
 
 _SAMPLE = 4096
-_DEVIATION = 1.5
+# Large enough that SiLU and Mish act much like ReLU. Below that, they amplify any error in the scale.
+_DEVIATION = 2.5
 # The biases' share of the power. It pulls the scale back wherever the sample misjudges it.
 _BIAS_SHARE = 0.1
 _RESIDUAL_GAIN = 0.3

@@ -11,10 +11,14 @@ MAX_PARAMETERS = 400_000_000  # an ONNX model cannot pass 2 GiB
 MAX_TENSOR_VALUES = 2**29
 
 
+def check_size(path: Path, limit: int) -> None:
+    if path.is_file() and (size := path.stat().st_size) > limit:
+        raise InputError(f"{path}: has {size:,} bytes, and the limit for such a file is {limit:,}")
+
+
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
-        if (size := path.stat().st_size) > limit:
-            raise InputError(f"{path}: has {size:,} bytes, and the limit for such a file is {limit:,}")
+        check_size(path, limit)
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dpuflow.errors import suggestion
 from dpuflow.graph import Graph
@@ -49,6 +50,7 @@ def import_sections(
 ) -> Model:
     """Without `weights`, the model gets stand-ins."""
     options, *sections = cfg
+    _refuse_sections(sections)
     width, height = size or (options.integer("width"), options.integer("height"))
     channels, letterboxed = options.integer("channels"), options.flag("letter_box")
     options.refuse_misspelt()
@@ -71,7 +73,15 @@ def import_sections(
         graph if weights else with_stand_in_weights(graph),
         _preprocessing(channels, letterboxed, isinstance(head, ClassifierHead)),
         head,
+        parameters=net.weights.trained,
     )
+
+
+def _refuse_sections(sections: list[Section]) -> None:
+    for section in sections:
+        if section.kind not in (*LAYERS, *HEADS, *_LOSSES):
+            unknown = f"unknown section. {suggestion(section.kind.lower(), [*LAYERS, *HEADS])}"
+            raise section.error(_REFUSED.get(section.kind, unknown))
 
 
 def _read_layers(net: Network, sections: list[Section]) -> list[Branch]:
@@ -83,14 +93,11 @@ def _read_layers(net: Network, sections: list[Section]) -> list[Branch]:
             net.outputs.append(None)
         elif section.kind in _LOSSES:
             net.outputs.append(net.outputs[-1] if net.outputs else net.image)
-        elif section.kind in LAYERS:
+        else:
             skipped = "the layer would run with weights that are not in the file"
             section.refuse(dontload=skipped, dontloadscales=skipped)
             net.outputs.append(LAYERS[section.kind](net, section))
             section.refuse_unknown()
-        else:
-            unknown = f"unknown section. {suggestion(section.kind.lower(), [*LAYERS, *HEADS])}"
-            raise section.error(_REFUSED.get(section.kind, unknown))
     return branches
 
 
@@ -103,7 +110,7 @@ def _computing(graph: Graph, options: Section) -> Graph:
 def _preprocessing(channels: int, letterboxed: bool, classifies: bool) -> Preprocessing | None:
     if channels not in (1, 3):
         return None
-    plain = Preprocessing(channels="rgb" if channels == 3 else "grey")
+    settings: dict[str, Any] = {"channels": "rgb" if channels == 3 else "grey"}
     if classifies:
-        return plain.model_copy(update={"fit": "crop", "crop_fraction": 1.0})
-    return plain.model_copy(update={"fit": "letterbox", "truncate": True}) if letterboxed else plain
+        return Preprocessing(**settings, fit="crop", crop_fraction=1)
+    return Preprocessing(**settings, fit="letterbox" if letterboxed else "stretch", truncate=letterboxed)

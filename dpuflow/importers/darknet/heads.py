@@ -7,10 +7,11 @@ from dpuflow.errors import InputError
 from dpuflow.graph import Tensor, ops
 from dpuflow.importers.darknet.cfg import Section
 from dpuflow.importers.darknet.network import Network
-from dpuflow.importers.topology import MAX_TEXT_BYTES, read_bytes
+from dpuflow.importers.topology import MAX_TEXT_BYTES, check_size
 from dpuflow.model import YoloHead, YoloScale
+from dpuflow.settings import read_text
 
-HEADS = ("yolo", "region")
+HEADS = ("yolo", "Gaussian_yolo", "region")
 
 
 class Branch(NamedTuple):
@@ -31,6 +32,9 @@ def read_branch(net: Network, section: Section) -> Branch:
             raise section.error("only coords=4 is supported")
         cell = [net.image.shape[axis] / source.shape[axis] for axis in (2, 1)]
         scale = YoloScale(anchors=tuple((width * cell[0], height * cell[1]) for width, height in anchors))
+    elif section.kind == "Gaussian_yolo":
+        section.choice("yolo_point", "center", ["center"])
+        scale = YoloScale(anchors=anchors, scale_xy=section.number("scale_x_y", 1), gaussian=True)
     else:
         scale_xy, new_coords = section.number("scale_x_y", 1), section.flag("new_coords")
         scale = YoloScale(anchors=anchors, scale_xy=scale_xy, new_coords=new_coords)
@@ -38,7 +42,7 @@ def read_branch(net: Network, section: Section) -> Branch:
     section.refuse_misspelt()
     if is_region and not softmax:
         raise section.error("needs softmax=1: without it the two Darknets disagree on the scores")
-    if source.shape[3] != (needed := len(anchors) * (classes + 5)):
+    if source.shape[3] != (needed := len(anchors) * (classes + (9 if scale.gaussian else 5))):
         raise section.error(
             f"{len(anchors)} anchors and classes={classes} need filters={needed} in the layer before it,"
             f" which has {source.shape[3]}"
@@ -96,8 +100,5 @@ def find_names(cfg: Path, classes: int) -> tuple[str, ...] | None:
 
 
 def _read_names(path: Path) -> tuple[str, ...]:
-    try:
-        lines = read_bytes(path, MAX_TEXT_BYTES).decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: is not UTF-8 text. Save it again as UTF-8.") from error
-    return tuple(name for line in lines if (name := line.strip()))
+    check_size(path, MAX_TEXT_BYTES)
+    return tuple(name for line in read_text(path).split("\n") if (name := line.strip()))

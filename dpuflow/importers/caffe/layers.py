@@ -1,0 +1,238 @@
+"""What each type of Caffe layer computes. Caffe is NCHW, so the ONNX importer's views keep the layouts."""
+
+from collections.abc import Callable
+from functools import reduce
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dpuflow.caffe_format import ENUMS
+from dpuflow.graph import ops
+from dpuflow.importers.caffe import windows
+from dpuflow.importers.caffe.files import Weights
+from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, common_order
+from dpuflow.importers.onnx.layout import View, channels_last, stored_axis
+from dpuflow.importers.onnx.operators.movement import picked
+
+Converter = Callable[[Layer, Any, Weights], View | list[View]]
+
+
+def _combined(layer: Layer, op: ops.Op, *operands: Value) -> View:
+    return layer.apply(op, common_order(list(operands)), *operands)
+
+
+def _affine(layer: Layer, x: View, scale: np.ndarray | float, shift: np.ndarray | float = 0.0) -> View:
+    """By one value for each channel, or one for all."""
+    if np.size(scale) == np.size(shift) == 1:
+        order, count = x.working_order(), x.shape[x.working_order()[-1]]
+    else:
+        order, count = channels_last(x.ndim), x.shape[1]
+    scales, shifts = (np.full(count, np.ravel(values), np.float32) for values in (scale, shift))
+    return layer.apply(ops.ScaleShift(scales, shifts), order, x)
+
+
+def _unary(function: ops.Function) -> Converter:
+    return lambda layer, spec, weights: layer.each(ops.Unary(function), layer.source)
+
+
+def _relu(layer: Layer, spec: Any, weights: Weights) -> View:
+    slope = spec.relu_param.negative_slope
+    if slope and spec.type == "ReLU6":
+        raise Unsupported("has a negative_slope, which only ReLU can have")
+    op = ops.LeakyRelu(np.array([slope], np.float32)) if slope else ops.Unary(ops.Function(spec.type.lower()))
+    return layer.each(op, layer.source)
+
+
+def _prelu(layer: Layer, spec: Any, weights: Weights) -> View:
+    (slope,) = weights.take(spec, ((1 if spec.prelu_param.channel_shared else layer.source.shape[1],), 0.25))
+    return layer.on_map(ops.LeakyRelu(slope), layer.source)
+
+
+def _elu(layer: Layer, spec: Any, weights: Weights) -> View:
+    if spec.elu_param.alpha != 1:
+        raise Unsupported("has an alpha other than 1")
+    return layer.each(ops.Unary(ops.Function.ELU), layer.source)
+
+
+def _power(layer: Layer, spec: Any, weights: Weights) -> View:
+    options = spec.power_param
+    x = _affine(layer, layer.source, options.scale, options.shift)
+    exponent = np.full((1,) * x.ndim, options.power, np.float32)
+    return x if options.power == 1 else _combined(layer, ops.Binary(ops.Arithmetic.POW), x, exponent)
+
+
+def _batch_norm(layer: Layer, spec: Any, weights: Weights) -> View:
+    if not spec.batch_norm_param.use_global_stats:
+        raise Unsupported("has use_global_stats: false, which is for training. Delete that line.")
+    channels = layer.source.shape[1:2]
+    mean, variance, count = weights.take(spec, (channels, 0), (channels, 1), ((), 1))
+    factor = 1 / float(count) if count else 0.0
+    variance = variance.astype(float) * factor + spec.batch_norm_param.eps
+    if variance.min() <= 0:
+        raise Unsupported("has a variance that is not above 0")
+    return _affine(layer, layer.source, variance**-0.5, -mean * factor * variance**-0.5)
+
+
+def _scale(layer: Layer, spec: Any, weights: Weights) -> View:
+    """Scale and Bias. The operand is learnt or is the second bottom, and it starts at `axis`."""
+    x, scales = layer.source, spec.type == "Scale"
+    options = spec.scale_param if scales else spec.bias_param
+    axis, given = range(x.ndim)[options.axis], layer.operands[1:]
+    span = given[0].shape if given else x.shape[axis:][: options.num_axes if options.num_axes >= 0 else None]
+    learnt = [(span, float(scales))] * (not given) + [(span, 0.0)] * (scales and options.bias_term)
+    operands = [*given, *(weights.take(spec, *learnt) if learnt else [])]
+    if not given and (prod(span) == 1 or (axis, len(span)) == (1, 1)):
+        return _affine(layer, x, *[1.0] * (not scales), *operands)
+    shape = (1,) * axis + span + (1,) * (x.ndim - axis - len(span))
+    for op, operand in zip([ops.Mul()] * scales + [ops.Add()], operands, strict=False):
+        aligned = layer.reshape(operand, shape) if isinstance(operand, View) else operand.reshape(shape)
+        x = _combined(layer, op, x, aligned)
+    return x
+
+
+def _eltwise(layer: Layer, spec: Any, weights: Weights) -> View:
+    options, terms = spec.eltwise_param, [layer.view(operand) for operand in layer.operands]
+    if len({term.shape for term in terms}) > 1:
+        raise Unsupported(
+            f"needs bottoms of one shape, and gets {', '.join(str(term.shape) for term in terms)}"
+        )
+    if options.coeff:
+        terms = [x if k == 1 else _affine(layer, x, k) for x, k in zip(terms, options.coeff, strict=True)]
+    op = [ops.Mul(), ops.Add(), ops.Binary(ops.Arithmetic.MAX)][options.operation]
+    return reduce(lambda total, term: _combined(layer, op, total, term), terms)
+
+
+def _axpy(layer: Layer, spec: Any, weights: Weights) -> View:
+    gate, x, shortcut = map(layer.view, layer.operands)
+    gated = _combined(layer, ops.Mul(), x, layer.reshape(gate, (*x.shape[:2], 1, 1)))
+    return _combined(layer, ops.Add(), gated, shortcut)
+
+
+def _normalize(layer: Layer, spec: Any, weights: Weights) -> View:
+    options, x = spec.norm_param, layer.source
+    (gain,) = weights.take(spec, ((1 if options.channel_shared else x.shape[1],), 1))
+    summed = ops.Reduce(ops.Reduction.SUM, (1, 2, 3) if options.across_spatial else (3,))
+    energy = _affine(layer, layer.on_map(summed, layer.on_map(ops.Mul(), x, x)), 1, options.eps)
+    length = layer.each(ops.Unary(ops.Function.SQRT), energy)
+    return _affine(layer, layer.on_map(ops.Binary(ops.Arithmetic.DIV), x, length), gain)
+
+
+def _axis(options: Any, older_name: str, x: View) -> int:
+    return range(x.ndim)[getattr(options, older_name) if options.HasField(older_name) else options.axis]
+
+
+def _concat(layer: Layer, spec: Any, weights: Weights) -> View:
+    axis, order = _axis(spec.concat_param, "concat_dim", layer.source), common_order(layer.operands)
+    return layer.apply(ops.Concat(stored_axis(axis, order)), order, *layer.operands)
+
+
+def _part(layer: Layer, x: View, axis: int, start: int, stop: int) -> View:
+    if (start, stop) == (0, x.shape[axis]):
+        return x
+    return layer.along(axis, lambda stored: ops.Slice(stored, start, stop), x)
+
+
+def _slice(layer: Layer, spec: Any, weights: Weights) -> list[View]:
+    x, points = layer.source, list(spec.slice_param.slice_point)
+    axis = _axis(spec.slice_param, "slice_dim", x)
+    size, parts = x.shape[axis], len(spec.top)
+    if not points and size % parts:
+        raise Unsupported(f"cannot cut {size} into {parts} equal parts")
+    bounds = [0, *(points or range(size // parts, size, size // parts)), size]
+    return [_part(layer, x, axis, start, stop) for start, stop in pairwise(bounds)]
+
+
+def _crop(layer: Layer, spec: Any, weights: Weights) -> View:
+    x, like = map(layer.view, layer.operands)
+    axes, offsets = range(x.ndim)[spec.crop_param.axis :], list(spec.crop_param.offset) or [0]
+    for axis, offset in zip(axes, offsets * len(axes) if len(offsets) == 1 else offsets, strict=True):
+        x = _part(layer, x, axis, offset, offset + like.shape[axis])
+    return x
+
+
+def _flatten(layer: Layer, spec: Any, weights: Weights) -> View:
+    shape, axes = layer.source.shape, range(layer.source.ndim)
+    first, stop = axes[spec.flatten_param.axis], axes[spec.flatten_param.end_axis] + 1
+    return layer.reshape(layer.source, (*shape[:first], prod(shape[first:stop]), *shape[stop:]))
+
+
+def _reshape(layer: Layer, spec: Any, weights: Weights) -> View:
+    options, x = spec.reshape_param, layer.source
+    first = range(x.ndim + 1)[options.axis]
+    stop = x.ndim if options.num_axes < 0 else first + options.num_axes
+    middle = [size or x.shape[first + index] for index, size in enumerate(options.shape.dim)]
+    shape = (*x.shape[:first], *middle, *x.shape[stop:])
+    return layer.reshape(x, tuple(x.size // -prod(shape) if size == -1 else size for size in shape))
+
+
+def _permute(layer: Layer, spec: Any, weights: Weights) -> View:
+    order = list(spec.permute_param.order)
+    order += [axis for axis in range(layer.source.ndim) if axis not in order]
+    if len(order) != layer.source.ndim:
+        raise Unsupported(f"has an order that does not fit {layer.source.ndim} axes")
+    return layer.source.transposed(order)
+
+
+def _shuffle_channel(layer: Layer, spec: Any, weights: Weights) -> View:
+    channels = np.arange(layer.source.shape[1]).reshape(spec.shuffle_channel_param.group, -1)
+    return layer.view(picked(layer, layer.source, 1, channels.T.ravel().tolist()))
+
+
+def _upsample(layer: Layer, spec: Any, weights: Weights) -> View:
+    """The Upsample of the Darknet converters, and AMD's DeephiResize."""
+    if len(layer.operands) > 1:
+        raise Unsupported("unpools with a mask, which is not supported")
+    factors, options = [spec.upsample_param.scale] * 2, spec.deephi_resize_param
+    if spec.type == "DeephiResize":
+        factors = [options.scale_h, options.scale_w]
+        if options.resize_type != ENUMS["Sampling"]["NEAREST"]:
+            raise Unsupported("is bilinear, and only resize_type: NEAREST is supported")
+    if not all(factor >= 1 and factor.is_integer() for factor in factors):
+        raise Unsupported("needs a whole scale of 1 or more")
+    rows, columns = (size * int(factor) for size, factor in zip(layer.source.shape[2:], factors, strict=True))
+    return layer.on_map(ops.Resize((rows, columns)), layer.source)
+
+
+LAYERS: dict[str, Converter] = {
+    "Convolution": windows.convolution,
+    "ConvolutionDepthwise": windows.convolution,
+    "DepthwiseConvolution": windows.convolution,
+    "Deconvolution": windows.convolution,
+    "InnerProduct": windows.inner_product,
+    "Pooling": windows.pooling,
+    "BatchNorm": _batch_norm,
+    "Scale": _scale,
+    "Bias": _scale,
+    "Normalize": _normalize,
+    "ReLU": _relu,
+    "ReLU6": _relu,
+    "PReLU": _prelu,
+    "ELU": _elu,
+    "Sigmoid": _unary(ops.Function.SIGMOID),
+    "TanH": _unary(ops.Function.TANH),
+    "AbsVal": _unary(ops.Function.ABS),
+    "BNLL": _unary(ops.Function.SOFTPLUS),
+    "Exp": _unary(ops.Function.EXP),
+    "Mish": _unary(ops.Function.MISH),
+    "Clip": lambda layer, spec, _: layer.each(
+        ops.Clip(spec.clip_param.min, spec.clip_param.max), layer.source
+    ),
+    "Power": _power,
+    "Eltwise": _eltwise,
+    "Axpy": _axpy,
+    "Softmax": lambda layer, spec, _: layer.along(spec.softmax_param.axis, ops.Softmax, layer.source),
+    "Concat": _concat,
+    "Slice": _slice,
+    "Crop": _crop,
+    "Flatten": _flatten,
+    "Reshape": _reshape,
+    "Permute": _permute,
+    "ShuffleChannel": _shuffle_channel,
+    "Upsample": _upsample,
+    "DeephiResize": _upsample,
+    "Dropout": lambda layer, spec, _: layer.source,
+    "Split": lambda layer, spec, _: [layer.source] * len(spec.top),
+    "Silence": lambda layer, spec, _: [],
+}
