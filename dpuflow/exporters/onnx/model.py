@@ -7,14 +7,15 @@ import onnx
 import onnxruntime
 from onnx import helper
 
+from dpuflow.exporters.layout import Order, Value, plain, source_order
 from dpuflow.exporters.onnx.operators import lower
-from dpuflow.exporters.onnx.writer import NCHW, Order, Value, Writer, plain
+from dpuflow.exporters.onnx.writer import Writer
 from dpuflow.graph import Graph, Tensor, ops
 
 
 def export_onnx(graph: Graph) -> onnx.ModelProto:
     """Inputs and outputs with four axes are NCHW, as in the source model. Tensors' fix points are ignored."""
-    return _model(graph, lambda rank: NCHW if rank == 4 else plain(rank))
+    return _model(graph, source_order)
 
 
 class FloatRunner:

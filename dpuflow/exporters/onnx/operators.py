@@ -4,7 +4,8 @@ from functools import singledispatch
 
 import numpy as np
 
-from dpuflow.exporters.onnx.writer import NCHW, Value, Writer, plain
+from dpuflow.exporters.layout import NCHW, Value, plain, weights_by_input
+from dpuflow.exporters.onnx.writer import Writer
 from dpuflow.graph import ops
 
 _GRID_SAMPLE_OPSET = 16
@@ -132,9 +133,7 @@ def _deform_conv(
 
 @lower.register
 def _transposed_conv(op: ops.TransposedConv, out: Writer, source: str) -> Value:
-    by_group = op.weights.real().reshape(op.groups, -1, *op.kernel, op.in_channels // op.groups)
-    weights = by_group.transpose(0, 4, 1, 2, 3).reshape(op.in_channels, -1, *op.kernel)
-    operands = [out.read(source, NCHW), out.floats(weights, "weights")]
+    operands = [out.read(source, NCHW), out.floats(weights_by_input(op), "weights")]
     crop = ops.Padding(*(max(side, 0) for side in op.pad))
     added = ops.Padding(*(max(-side, 0) for side in op.pad))
     attributes = {
@@ -266,9 +265,7 @@ def _reshape(op: ops.Reshape, out: Writer, source: str) -> Value:
 
 @lower.register
 def _transpose(op: ops.Transpose, out: Writer, source: str) -> Value:
-    """No data moves: the same value holds the result, in another order."""
-    x = out.as_it_lies(source)
-    return Value(x.name, tuple(op.order.index(axis) for axis in x.order))
+    return out.as_it_lies(source).transposed(op)
 
 
 @lower.register

@@ -1,0 +1,61 @@
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dpuflow.cli.console import Json, ModelArgument, Size, Weights, console, print_json, progress_bars
+
+
+class Format(StrEnum):
+    ONNX = auto()
+    CAFFE = auto()
+
+
+_SUFFIXES = {Format.ONNX: (".onnx",), Format.CAFFE: (".prototxt", ".caffemodel")}
+
+
+def command(
+    model: ModelArgument,
+    to: Annotated[Format, typer.Option("--to", help="The format to write.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="An .onnx or .prototxt file, or a folder.")],
+    weights: Weights = None,
+    size: Size = None,
+    as_json: Json = False,
+) -> None:
+    """Converts the float model to ONNX or Caffe."""
+    from dpuflow.exporters.caffe import export_caffe
+    from dpuflow.exporters.files import export_paths, write_files
+    from dpuflow.exporters.layout import source_order
+    from dpuflow.exporters.onnx import export_onnx
+    from dpuflow.recipes import load_model, parse_size
+    from dpuflow.rewrites import simplify
+
+    with progress_bars() as progress:
+        loaded = load_model(
+            model, weights, parse_size(size) if size else None, False, progress, keep_decoding=True
+        )
+    paths = export_paths(output, loaded.graph.name, _SUFFIXES[to])
+    graph = simplify(loaded.graph).graph
+    beyond_vitis: dict[str, list[str]] = {}
+    if to is Format.CAFFE:
+        prototxt, caffemodel, beyond_vitis = export_caffe(graph)
+        write_files(paths, [prototxt.encode(), caffemodel])
+    else:
+        write_files(paths, [export_onnx(graph).SerializeToString()])
+
+    def shapes(*names: str) -> dict[str, list[int]]:
+        stored = {name: graph.tensors[name].shape for name in names}
+        return {name: [shape[axis] for axis in source_order(len(shape))] for name, shape in stored.items()}
+
+    edges = {"inputs": shapes(*(tensor.name for tensor in graph.inputs)), "outputs": shapes(*graph.outputs)}
+    if as_json:
+        print_json({"format": to, "files": list(map(str, paths)), **edges, "beyond_vitis": beyond_vitis})
+        return
+    lines = [f"Wrote {' and '.join(map(str, paths))}"]
+    for side, tensors in edges.items():
+        lines += [f"  {side[:-1]} {name}: {'x'.join(map(str, shape))}" for name, shape in tensors.items()]
+    for kind, layers in beyond_vitis.items():
+        more = f" and {len(layers) - 1} more" if layers[1:] else ""
+        lines.append(f"Vitis AI's compiler does not take the {kind} in layer '{layers[0]}'{more}.")
+    console().print("\n".join(lines), soft_wrap=True)
