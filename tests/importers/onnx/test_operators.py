@@ -95,7 +95,8 @@ CASES = [
         for opset in (11, 13)
     ),
     case(
-        "s = Shape<start=2>(x) n = Size(x) f = Cast<to=1>(n) d = Div(x, f) to = Concat<axis=0>(rest, s) y = Reshape(d, to)",
+        "s = Shape<start=2>(x) n = Size(x) f = Cast<to=1>(n) d = Div(x, f) "
+        "to = Concat<axis=0>(rest, s) y = Reshape(d, to)",
         rest=[-1],
     ),
     case("s = Squeeze(x, first) y = Unsqueeze(s, last)", first=[0], last=[-1]),
@@ -171,11 +172,12 @@ def test_pools_round_and_count_as_onnx_runtime_does(largest, ceil, counts, kerne
         ('y = Resize<mode="cubic">(x, , s)', "cubic"),
         ('y = Resize<mode="linear">(x, , s)', "no whole number of pixels"),
         ("y = Softmax<axis=9>(x)", "do not fit"),
+        ("y = Dropout(x, , on)", "training mode"),
         ("y = Relu(nothing)", "reads 'nothing'"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_its_layer(body, reason):
-    model = model_of(body, w=(2, 3, 1, 1), s=[1.0, 1, 1.5, 1.5])
+    model = model_of(body, w=(2, 3, 1, 1), s=[1.0, 1, 1.5, 1.5], on=True)
     model.graph.node[0].name = "neck.3"
     with pytest.raises(InputError, match=f"net.onnx: layer 'neck.3'.*{reason}"):
         import_proto(model, "net.onnx")

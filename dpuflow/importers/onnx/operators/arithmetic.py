@@ -117,6 +117,8 @@ def reciprocal(layer: Layer) -> View:
 
 @converters.of("Identity", "Dropout")
 def identity(layer: Layer) -> View:
+    if layer.setting("training mode", 2):
+        raise Unsupported("was exported in training mode; call model.eval() before exporting")
     return layer.source
 
 

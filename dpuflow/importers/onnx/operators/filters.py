@@ -138,7 +138,8 @@ def matrix_product(layer: Layer) -> View:
 
 
 def _swapped(matrix: Value) -> Value:
-    return matrix.transposed((1, 0)) if isinstance(matrix, View) else matrix.T
+    axes = (*range(matrix.ndim - 2), matrix.ndim - 1, matrix.ndim - 2)
+    return matrix.transposed(axes) if isinstance(matrix, View) else matrix.transpose(axes)
 
 
 def _product(layer: Layer, left: Value, right: Value) -> View:
