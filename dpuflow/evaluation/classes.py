@@ -29,19 +29,21 @@ def match_classes(
     theirs, ours = {id_: _key(name) for id_, name in categories.items()}, [_key(name) for name in classes]
     if list(theirs.values()) == ours:
         return {id_: label for label, id_ in enumerate(theirs)}
-    if _are_unnamed(ours) or _are_unnamed(theirs.values()):
+    named = set(theirs.values())
+    if named != set(ours) and (_are_unnamed(ours) or _are_unnamed(named)):
         return _by_position(list(categories), used, len(classes), source, notes)
     label_of = {key: label for label, key in enumerate(ours)}
     counts = Counter(ours)
     if twice := [categories[id_] for id_ in used if counts[theirs[id_]] > 1]:
         raise InputError(f"{source}: the model has several classes named '{min(twice)}'")
     unknown = [name for id_, name in categories.items() if id_ in used and theirs[id_] not in label_of]
-    named = set(theirs.values())
     unlabelled = [name for name, key in zip(classes, ours, strict=True) if key not in named]
     if unknown and unlabelled:
         nearest = get_close_matches(unknown[0], unlabelled, n=1)
         hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Its classes include {listed(unlabelled)}."
-        raise InputError(f"{source}: the model has no class {listed(unknown)}. {hint}")
+        raise InputError(
+            f"{source}: the model has no class {listed(unknown)}. {hint} Give a class one name in both."
+        )
     if unknown:
         notes.append(f"Labels of classes that the model lacks are left out: {listed(unknown)}.")
     return {id_: label_of[key] for id_, key in theirs.items() if key in label_of}

@@ -1,0 +1,127 @@
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from dpuflow_remote import Prediction
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from dpuflow.evaluation import read_labels, score_model
+from dpuflow.evaluation.metrics import coco_results, score
+from dpuflow.importers import import_model
+from tests import needs
+from tests.runtime.detectors import DETECTORS, model_with, plan_for
+
+
+def by_pycocotools(labels, results):
+    truth = COCO(labels)
+    judge = COCOeval(truth, truth.loadRes(results), "bbox")
+    judge.evaluate()
+    judge.accumulate()
+    judge.summarize()
+    return pytest.approx(100 * judge.stats[:3], abs=1e-3)
+
+
+def headline(scores):
+    return [scores[key] for key in ("ap", "ap50", "ap75")]
+
+
+def test_scores_float_and_int8_as_pycocotools_does(cli, detector, labels):
+    for _ in range(2):
+        done = cli(
+            "eval",
+            detector,
+            "--images",
+            labels.parent,
+            "--labels",
+            labels,
+            "--detections",
+            "d.json",
+            "--json",
+        )
+        assert done.status == 0, done.stderr
+    result = done.json()
+    assert headline(result["int8"]) == by_pycocotools(labels, "d.json")
+    assert result["images"] == 8
+    assert result["int8"] != result["float"]
+    assert min(result["int8"]["ap50"], result["float"]["ap50"]) > 80
+
+
+def test_crowds_gaps_in_ids_and_equal_scores_match_pycocotools():
+    labels, images = needs.data("coco/instances_val.json"), needs.data("coco/val")
+    head = DETECTORS["yolox"][0].model_copy(update={"classes": 80})
+    plan, random = plan_for(model_with(head, [(1, 8, 12, 85)])), np.random.default_rng(0)
+    dataset, predictions = read_labels(labels, images, plan), []
+    for picture in dataset.pictures:
+        boxes = np.array([truth.box for truth in picture.truths]).reshape(-1, 4)
+        boxes = boxes * random.uniform(0.9, 1.1, boxes.shape)
+        boxes[:, 2:] += boxes[:, :2]
+        scores, classes = random.integers(1, 9, len(boxes)) / 8, [truth.label for truth in picture.truths]
+        predictions.append(Prediction(boxes, scores, np.array(classes, int), {}, {}))
+    scores = score(plan, dataset, [picture.size for picture in dataset.pictures], predictions)
+    assert headline(scores) == by_pycocotools(labels, coco_results(dataset, predictions))
+    nothing = [Prediction(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int), {}, {})] * len(predictions)
+    assert score(plan, dataset, [(1, 1)] * len(nothing), nothing)["ap"] == 0
+
+
+def test_float_ap_of_a_real_detector():
+    model = import_model(needs.data("models/yolov4-tiny-aix2023/yolov4-tiny-aix2023.cfg"))
+    scores = score_model(model, needs.data("retail/val"), needs.data("retail/instances_val.json"))
+    assert scores["ap"] == pytest.approx(44.68, abs=0.3)
+
+
+def test_yolo_labels_score_as_their_coco_original(cli, detector, labels):
+    coco = json.loads(labels.read_text())
+    ids = sorted(category["id"] for category in coco["categories"])
+    Path("labels").mkdir()
+    for image in coco["images"]:
+        lines = []
+        for entry in (entry for entry in coco["annotations"] if entry["image_id"] == image["id"]):
+            x, y, w, h = np.divide(entry["bbox"], (image["width"], image["height"]) * 2)
+            lines.append(f"{ids.index(entry['category_id'])} {x + w / 2} {y + h / 2} {w} {h}\n")
+        Path("labels", image["file_name"]).with_suffix(".txt").write_text("".join(lines))
+    first, second = (
+        cli("eval", detector, "--images", labels.parent, "--labels", own, "--json").json()
+        for own in (labels, "labels")
+    )
+    assert headline(second["float"]) == pytest.approx(headline(first["float"]), abs=0.01)
+
+
+def test_max_drop_decides_the_exit_status(cli, detector, labels):
+    command = ("eval", detector, "--images", labels.parent, "--labels", labels, "--max-drop")
+    passed, failed = cli(*command, 50), cli(*command, -50, "--json")
+    assert passed.status == 0
+    assert all(word in passed.stdout for word in ("Float", "INT8", "AP50"))
+    assert (failed.status, failed.json()["ok"]) == (1, False)
+    assert "--max-drop allows -50" in failed.stderr
+
+
+def test_detections_never_replace_the_labels(cli, detector, labels):
+    before = labels.read_bytes()
+    done = cli("eval", detector, "--images", labels.parent, "--labels", labels, "--detections", labels)
+    assert (done.status, labels.read_bytes()) == (2, before)
+
+
+def test_labels_for_another_size_are_refused(cli, detector, labels):
+    coco = json.loads(labels.read_text())
+    coco["images"][3]["width"] *= 2
+    Path("wide.json").write_text(json.dumps(coco))
+    done = cli("eval", detector, "--images", labels.parent, "--labels", "wide.json")
+    assert done.status == 2
+    assert coco["images"][3]["file_name"] in done.stderr
+
+
+def test_top1_and_top5_of_a_classifier(cli, classifier):
+    for name, bgr in {
+        "red/a": (0, 0, 200),
+        "green/a": (0, 200, 0),
+        "blue/a": (200, 0, 0),
+        "blue/b": (0, 90, 0),
+    }.items():
+        Path("val", name).parent.mkdir(exist_ok=True, parents=True)
+        cv2.imwrite(f"val/{name}.png", np.full((20, 30, 3), bgr, np.uint8))
+    result = cli("eval", classifier, "--images", "val", "--labels", "val", "--json").json()
+    assert result["float"] == result["int8"] == {"top1": 75, "top5": 100}
+    assert cli("eval", classifier, "--labels", "val", "--detections", "d.json").status == 2

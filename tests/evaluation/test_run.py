@@ -1,0 +1,90 @@
+import json
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from dpuflow.images import find_images, read_image
+
+
+@pytest.fixture
+def picture(labels):
+    return find_images(labels.parent)[0]
+
+
+def listing(folder="predictions"):
+    return sorted(path.name for path in Path(folder).iterdir())
+
+
+def test_pictures_and_folders_get_annotated_copies(cli, detector, picture):
+    Path("more/deep").mkdir(parents=True)
+    for name in (picture.name, "deep/[b].PNG"):
+        shutil.copy(picture, f"more/{name}")
+    results = cli("run", detector, picture, "more", "--json").json()["results"]
+    names = [f"{picture.stem}.jpg", f"{picture.stem}-2.jpg", "deep-[b].jpg"]
+    assert listing() == sorted([*names, "predictions.json"])
+    assert results == json.loads(Path("predictions/predictions.json").read_text())["results"]
+    assert results[0]["detections"] == results[2]["detections"] != []
+    left, top, _, bottom = map(round, results[0]["detections"][0]["box"])
+    difference = cv2.absdiff(read_image(Path("predictions", names[0])), read_image(picture))
+    assert difference[top:bottom, left].mean() > 5 * np.median(difference)
+    assert " x " in cli("run", detector, picture).stdout
+    assert listing() == sorted([names[0], "predictions.json"])
+
+
+def test_a_dump_holds_what_the_machine_code_gives(cli, detector, picture):
+    assert cli("run", detector, picture, "--dump", "dump.npz").status == 0
+    assert (
+        cli("simulate", detector / "model.xmodel", "--inputs", "dump.npz", "-o", "simulated.npz").status == 0
+    )
+    dump, simulated = np.load("dump.npz"), np.load("simulated.npz")
+    outputs = [name for name in dump if name.startswith("out/")]
+    assert len(outputs) == 2
+    for name in outputs:
+        np.testing.assert_array_equal(dump[name], simulated[name], strict=True)
+
+
+def test_a_video_is_annotated_frame_by_frame(cli, detector, picture):
+    frame = read_image(picture)
+    writer = cv2.VideoWriter("clip.AVI", cv2.VideoWriter.fourcc(*"MJPG"), 10, frame.shape[1::-1])
+    for shown in (frame, np.zeros_like(frame), frame):
+        writer.write(shown)
+    writer.release()
+    results = cli("run", detector, "clip.AVI", "--json").json()["results"]
+    assert [(entry["frame"], bool(entry["detections"])) for entry in results] == [
+        (0, True),
+        (1, False),
+        (2, True),
+    ]
+    assert cv2.VideoCapture("predictions/clip.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 3
+
+
+def test_a_classifier_names_its_best_classes(cli, classifier):
+    cv2.imwrite("leaf.png", np.full((20, 30, 3), (0, 200, 50), np.uint8))
+    (result,) = cli("run", classifier, "leaf.png", "--json").json()["results"]
+    assert [found["class"] for found in result["classes"]] == ["green", "red", "blue"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["mine/bad.jpg"], "bad.jpg: not a picture"),
+        (["mine/bad.mp4"], "bad.mp4: not a video"),
+        (["absent.jpg"], "no such file"),
+        (["-o", "mine"], "would lose bad.jpg"),
+        (["mine/good.jpg", "-o", "mine"], "lies in the output folder"),
+        (["mine/good.jpg", "--dump", "d.npz"], "just one"),
+        (["--dump", "mine/good.jpg"], "must end in .npz"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_lost(cli, detector, picture, arguments, cause):
+    Path("mine").mkdir()
+    shutil.copy(picture, "mine/good.jpg")
+    for name in ("bad.jpg", "bad.mp4"):
+        Path("mine", name).write_text("nothing")
+    done = cli("run", detector, picture, *arguments)
+    assert done.status == 2
+    assert cause in done.stderr
+    assert (listing("."), listing("mine")) == (["mine"], ["bad.jpg", "bad.mp4", "good.jpg"])
