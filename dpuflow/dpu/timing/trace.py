@@ -15,6 +15,7 @@ def trace_events(programs: Sequence[Program]) -> Iterator[dict[str, Any]]:
     offset = 0
     for process, program in enumerate(programs, 1):
         yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": program.name}}
+        # Perfetto wants thread ids that differ across processes, and from the processes' own.
         threads = {queue: process * len(Queue) + queue + len(programs) for queue in Queue}
         for queue, thread in threads.items():
             yield {
