@@ -26,6 +26,8 @@ def import_program(path: Path, size: tuple[int, int] | None = None, keep_decodin
     """`path` is a .pt2 file, and `size` is (width, height)."""
     torch = require("torch", f"{path}: reading it")
     archive = without_code(path)
+    if b"torch.ops.torchvision." in archive.getvalue():
+        require("torchvision", f"{path}: reading it")  # which registers its operators
     with explained(f"{path}: PyTorch {torch.__version__} cannot load it"):
         program = torch.export.load(archive)
     model = _translated(program, str(path), size, keep_decoding)
@@ -56,8 +58,19 @@ def _translated(program: Any, name: str, size: tuple[int, int] | None, keep_deco
                 f"{name}: layer '{layer[-1] or node.name}' is in training mode; export model.eval()"
             )
     with explained(f"{name}: PyTorch cannot translate it to standard operators"):
-        proto = torch.onnx.export(program, dynamo=True, opset_version=OPSET, verbose=False).model_proto
-    return import_proto(proto, name, size, keep_decoding)
+        ours = {torch.ops.aten.softplus.default: _softplus}
+        exported = torch.onnx.export(
+            program, opset_version=OPSET, custom_translation_table=ours, verbose=False
+        )
+    return import_proto(exported.model_proto, name, size, keep_decoding)
+
+
+def _softplus(self, beta: float = 1.0, threshold: float = 20.0):  # type: ignore[no-untyped-def]
+    """torch's translation adds a comparison that changes nothing, and that would hide a hand-written Mish."""
+    op = require("onnxscript", "softplus").values.Opset("", OPSET)
+    if threshold < 20:
+        raise ValueError(f"softplus has the threshold {threshold}, and dpuflow reads the usual 20 or more")
+    return op.Softplus(self) if beta == 1 else op.Div(op.Softplus(op.Mul(self, beta)), beta)
 
 
 def _is_training(node: Any) -> bool:

@@ -23,7 +23,8 @@ def require(package: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        raise InputError(f"{purpose} needs {package}: pip install 'dpuflow[torch]'") from error
+        wanted = package if package == "torchvision" else "'dpuflow[torch]'"
+        raise InputError(f"{purpose} needs {package}: pip install {wanted}") from error
 
 
 def read_state_dict(path: Path, key: str | None = None) -> StateDict:

@@ -107,6 +107,11 @@ CASES = [
     case("y = Slice(x, a, b, axes, steps)", a=[-1, 1], b=[-BIG, BIG], axes=[1, 2], steps=[-1, 2]),
     *(case("y = Gather<axis=1>(x, i)", i=indices) for indices in (-1, [3, 0, 0], [[0, 1], [3, 2]])),
     case("m = GlobalMaxPool(x) y = Expand(m, to)", to=[1, 1, 3, 2]),
+    case("y = GatherND(x, i)", i=[[[0, 3], [0, -4]], [[0, 1], [0, 1]]]),
+    case("y = ScatterND(x, i, u)", i=[[0, 1], [0, 3]], u=(2, 7, 6)),
+    case("g = GatherND(x, i) s = Sigmoid(g) y = ScatterND(c, i, s)", i=[[0, 2]], c=(1, 4, 7, 6)),
+    case("y = Where(mask, c, x)", mask=[[True], [False]] * 3 + [[True]], c=(6,)),
+    case("y = ScatterElements<axis=1>(x, i, u)", shape=(2, 3), i=[[1], [1]], u=(2, 1)),
     case("y = Tile(x, times)", times=[1, 2, 1, 3]),
     case("y = Pad<pads=[0,0,1,2,0,1,0,1], value=3.0>(x)", opset=9),
     *(
@@ -173,11 +178,12 @@ def test_pools_round_and_count_as_onnx_runtime_does(largest, ceil, counts, kerne
         ('y = Resize<mode="linear">(x, , s)', "no whole number of pixels"),
         ("y = Softmax<axis=9>(x)", "do not fit"),
         ("y = Dropout(x, , on)", "training mode"),
+        ("y = ScatterND(x, i, s)", "scattered elements"),
         ("y = Relu(nothing)", "reads 'nothing'"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_its_layer(body, reason):
-    model = model_of(body, w=(2, 3, 1, 1), s=[1.0, 1, 1.5, 1.5], on=True)
+    model = model_of(body, w=(2, 3, 1, 1), s=[1.0, 1, 1.5, 1.5], on=True, i=[[0, n, n, n] for n in range(4)])
     model.graph.node[0].name = "neck.3"
     with pytest.raises(InputError, match=f"net.onnx: layer 'neck.3'.*{reason}"):
         import_proto(model, "net.onnx")

@@ -28,7 +28,7 @@ def net(torch):
         nn.Hardswish(),
         nn.PixelShuffle(2),
     )
-    net = nn.Sequential(nn.Sequential(*layers), nn.Dropout())
+    net = nn.Sequential(nn.Sequential(*layers), nn.Dropout(), nn.Softplus(2))
     net(torch.rand(4, 3, 9, 9))  # moves the batch norm's statistics
     return net
 

@@ -1,0 +1,68 @@
+"""Reading and writing at fixed positions, as PyTorch's `x[:, [2, 1, 0]]` and `x[..., :2] = y` export."""
+
+from math import prod
+
+import numpy as np
+
+from dpuflow.graph import ops
+from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, common_order
+from dpuflow.importers.onnx.layout import View, stored_axis
+from dpuflow.importers.onnx.operators.arithmetic import combine
+from dpuflow.importers.onnx.operators.movement import picked
+from dpuflow.importers.onnx.operators.registry import Converters
+
+converters = Converters()
+
+
+def _positions(layer: Layer) -> tuple[np.ndarray, ...]:
+    """The indices as NumPy takes them: an array for each leading axis."""
+    indices = np.asarray(layer.constant(1, "indices"))
+    if layer.kind != "ScatterElements":
+        return tuple(np.moveaxis(indices, -1, 0))
+    positions = list(np.indices(indices.shape, sparse=True))
+    positions[layer.attributes.get("axis", 0)] = indices
+    return tuple(positions)
+
+
+@converters.of("GatherND")
+def gather_positions(layer: Layer) -> View:
+    if layer.attributes.get("batch_dims"):
+        raise Unsupported("has batch dimensions, which dpuflow does not read")
+    source, positions = layer.source, _positions(layer)
+    leading, rest = source.shape[: len(positions)], source.shape[len(positions) :]
+    rows = np.arange(prod(leading)).reshape(leading)[positions]
+    result = picked(layer, layer.reshape(source, (prod(leading), *rest)), 0, rows.ravel().tolist())
+    return layer.reshape(layer.view(result), rows.shape + rest)
+
+
+@converters.of("ScatterND", "ScatterElements")
+def scatter_positions(layer: Layer) -> Value:
+    target, _, updates = layer.operands
+    update_at = np.full(target.shape, -1)
+    update_at[_positions(layer)] = np.arange(updates.size).reshape(updates.shape)
+    for axis, size in enumerate(target.shape):
+        written = np.flatnonzero(np.moveaxis(update_at, axis, 0).reshape(size, -1)[:, 0] >= 0).tolist()
+        slab = update_at.take(written, axis)
+        if np.array_equal(slab.ravel(), np.arange(updates.size)):
+            break
+    else:
+        raise Unsupported(
+            "writes to scattered elements, and dpuflow reads only writes to a slice of one axis"
+        )
+    if layer.attributes.get("reduction", "none") != "none":
+        raise Unsupported("combines its updates with the old values, which dpuflow does not read")
+    updates = layer.reshape(updates, slab.shape) if isinstance(updates, View) else updates.reshape(slab.shape)
+    order = common_order([target, updates])
+    both = layer.apply(ops.Concat(stored_axis(axis, order)), order, target, updates)
+    moved = {place: size + index for index, place in enumerate(written)}
+    return picked(layer, both, axis, [moved.get(place, place) for place in range(size)])
+
+
+@converters.of("Where")
+def where(layer: Layer) -> View:
+    mask = np.asarray(layer.constant(0, "condition"))
+    first, second = (
+        combine(layer, "Mul", value, chosen) if isinstance(value, View) else np.where(chosen, value, 0)
+        for value, chosen in zip(layer.operands[1:], (mask, ~mask), strict=True)
+    )
+    return combine(layer, "Add", first, second)
