@@ -1,0 +1,47 @@
+"""Takes a trained vision model to the DPU on AMD's Zynq boards, and tells how well it runs there.
+
+The names below are imported when first used, so that the command line starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dpuflow.boards import Board as Board
+    from dpuflow.boards import load_board as load_board
+    from dpuflow.build import Build as Build
+    from dpuflow.build import open_build as open_build
+    from dpuflow.build.building import build_model as build_model
+    from dpuflow.build.checking import Check as Check
+    from dpuflow.build.checking import check_models as check_models
+    from dpuflow.errors import CheckFailed as CheckFailed
+    from dpuflow.errors import DpuflowError as DpuflowError
+    from dpuflow.errors import InputError as InputError
+    from dpuflow.evaluation import evaluate as evaluate
+    from dpuflow.evaluation import open_model as open_model
+    from dpuflow.model import Model as Model
+    from dpuflow.model import Preprocessing as Preprocessing
+    from dpuflow.recipes import from_torch as from_torch
+    from dpuflow.recipes import load_model as load_model
+
+_EXPORTS = {
+    "boards": ("Board", "load_board"),
+    "build": ("Build", "open_build"),
+    "build.building": ("build_model",),
+    "build.checking": ("Check", "check_models"),
+    "errors": ("CheckFailed", "DpuflowError", "InputError"),
+    "evaluation": ("evaluate", "open_model"),
+    "model": ("Model", "Preprocessing"),
+    "recipes": ("from_torch", "load_model"),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dpuflow' has no attribute '{name}'")
+    return getattr(import_module(f"dpuflow.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -48,7 +48,7 @@ Fingerprint = Annotated[int, BeforeValidator(_fingerprint), PlainSerializer(hex)
 
 
 class Dpu(Spec):
-    cores: Annotated[int, Field(ge=1, strict=True)]
+    cores: Annotated[int, Field(ge=1)]
     clock_mhz: Annotated[float, Field(ge=1, le=2000)]
     fingerprint: Fingerprint | None = None
     releases: dict[str, Fingerprint] = Field(default_factory=dict)

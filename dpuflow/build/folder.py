@@ -1,13 +1,25 @@
-"""A build folder: reading one."""
+"""A build folder: reading one, and telling its files from a user's."""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from dpuflow.build.manifest import FORMAT, MANIFEST, VERSION, Manifest
+from dpuflow.build.summary import Summary
 from dpuflow.errors import InputError
 from dpuflow.folders import sha256_of
 from dpuflow.settings import read_text, validated
+
+
+class Contents(NamedTuple):
+    """What the flow for one kind of device gives, to be written into the folder."""
+
+    files: dict[str, bytes]
+    plan: dict[str, Any]
+    float_plan: dict[str, Any] | None
+    compiler: str
+    summary: Summary
 
 
 @dataclass(frozen=True)
@@ -24,13 +36,29 @@ class Build:
 def open_build(folder: str | Path) -> Build:
     """Reads the manifest, and refuses a build whose files are not the ones that were verified."""
     folder = Path(folder)
-    manifest = validated(_manifest_document(folder), Manifest, folder / MANIFEST)
+    document = _manifest_document(folder)
+    if document.get("version") != VERSION:
+        raise InputError(
+            f"{folder / MANIFEST}: has format version {document.get('version')}, and this dpuflow reads "
+            f"{VERSION}; build it again, or use the dpuflow that made it"
+        )
+    manifest = validated(document, Manifest, folder / MANIFEST)
     for name, digest in manifest.files.items():
         if Path(name).name != name or not (folder / name).is_file():
             raise InputError(f"{folder}: the build has lost its file {name}; build it again")
         if sha256_of(folder / name) != digest:
             raise InputError(f"{folder / name}: has changed since it was built and verified; build it again")
     return Build(folder, manifest)
+
+
+def built_files(folder: Path) -> set[str]:
+    """The files that a build wrote into `folder`; none if it is not a build."""
+    try:
+        listed = _manifest_document(folder).get("files")
+    except InputError:
+        return set()
+    names = [MANIFEST, *listed] if isinstance(listed, dict) else []
+    return {name for name in names if (folder / name).is_file()}
 
 
 def _manifest_document(folder: Path) -> dict[str, object]:
@@ -44,9 +72,4 @@ def _manifest_document(folder: Path) -> dict[str, object]:
         raise InputError(f"{path}: is not valid JSON: {error}") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{path}: is not the manifest of a dpuflow build")
-    if document.get("version") != VERSION:
-        raise InputError(
-            f"{path}: has format version {document.get('version')}, and this dpuflow reads {VERSION}; "
-            "build it again, or use the dpuflow that made it"
-        )
     return document

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from dpuflow.boards import Fingerprint
+from dpuflow.build.summary import Summary
 from dpuflow.model import Head, Preprocessing, Spec
 
 FORMAT = "dpuflow-build"
@@ -40,7 +41,7 @@ class Manifest(Spec):
     preprocessing: Preprocessing
     head: Head
     classes: tuple[str, ...] | None
-    summary: dict[str, Any]
+    summary: Summary
     plan: dict[str, Any]
     float_plan: dict[str, Any] | None
     """The same steps around float.onnx. None for a model that came already quantized."""

@@ -64,7 +64,7 @@ def _fetch(source: Weights, what: str, remedy: str) -> Path:
         try:
             return Path(pooch.retrieve(url, source.sha256, name, cache_folder(), downloader=downloader))
         except requests.HTTPError as error:
-            failures.append(f"{url}: the server answered {error.response.status_code}")
+            failures.append(f"{url}: the server answered {str(error).partition(' for url')[0]}")
         except requests.RequestException:
             failures.append(f"{url}: no connection, or it broke off")
         except ValueError:

@@ -1,0 +1,81 @@
+"""`build`: from a trained model to a folder that a board can run."""
+
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+
+from dpuflow.boards import Board, choose_board
+from dpuflow.build.compilers import choose_compiler
+from dpuflow.build.dpu import build_for_dpu
+from dpuflow.build.flow import simplified
+from dpuflow.build.folder import Build, Contents, built_files
+from dpuflow.build.inputs import listed_images, own_images, require_description
+from dpuflow.build.manifest import MANIFEST, BoardRecord, Manifest, TargetRecord
+from dpuflow.errors import InputError
+from dpuflow.folders import check_replaceable, replacing
+from dpuflow.model import Model
+from dpuflow.plan import check_model
+from dpuflow.progress import Progress, silent
+from dpuflow.recipes import Recipe, find_recipe, load_model
+
+
+def build_model(
+    model: str | Path | Recipe | Model,
+    board: str | Path | Board | None = None,
+    *,
+    target: str | Path | None = None,
+    weights: str | Path | None = None,
+    calib: str | Path | None = None,
+    size: tuple[int, int] | None = None,
+    compiler: str = "auto",
+    precision: str = "int8",
+    output: str | Path | None = None,
+    progress: Progress = silent,
+) -> Build:
+    """Takes the arguments of `dpuflow build`. The folder appears only once its code is verified."""
+    device = choose_board(board, target)
+    compiler = choose_compiler(compiler, device.target)
+    if precision.lower() != "int8":
+        raise InputError(f"{device.name} has no precision '{precision}': a DPU computes in int8")
+    given = model if isinstance(model, Model) else find_recipe(model)
+    recipe, name = (None, given.graph.name) if isinstance(given, Model) else (given, given.name)
+    folder = Path(output or Path("builds", f"{Path(name).name}-{device.name}"))
+    check_replaceable(folder, built_files)
+    images = own_images(recipe, calib)
+
+    loaded = load_model(given, weights, size, progress=progress)
+    require_description(loaded, recipe)
+    source = simplified(loaded, progress)
+    if source.is_quantized and images:
+        raise InputError(f"{name}: is already quantized and keeps its fix points, so leave out --calib")
+    if not source.is_quantized:
+        images = images or listed_images(recipe, loaded, progress)
+    contents = build_for_dpu(source, device, compiler, images, progress)
+    return _write(folder, source.model, device, contents)
+
+
+def _write(folder: Path, model: Model, board: Board, contents: Contents) -> Build:
+    preprocessing, head = check_model(model)
+    _, height, width, _ = model.graph.inputs[0].shape
+    manifest = Manifest(
+        dpuflow=version("dpuflow"),
+        name=model.graph.name,
+        board=BoardRecord(
+            name=board.name, release=board.release, cores=board.cores, clock_mhz=board.clock_mhz
+        ),
+        target=TargetRecord(name=board.target.name, fingerprint=board.target.fingerprint),
+        compiler=contents.compiler,
+        size=(width, height),
+        preprocessing=preprocessing,
+        head=head,
+        classes=model.classes,
+        summary=contents.summary,
+        plan=contents.plan,
+        float_plan=contents.float_plan,
+        files={name: sha256(data).hexdigest() for name, data in sorted(contents.files.items())},
+    )
+    files = contents.files | {MANIFEST: (manifest.model_dump_json(indent=1) + "\n").encode()}
+    with replacing(folder, built_files) as staging:
+        for name, data in files.items():
+            (staging / name).write_bytes(data)
+    return Build(folder, Manifest.model_validate_json(files[MANIFEST]))

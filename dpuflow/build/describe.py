@@ -1,0 +1,56 @@
+"""Works out the summary of a compiled model."""
+
+from dataclasses import fields
+
+import numpy as np
+
+from dpuflow.boards import Board
+from dpuflow.build.flow import Lowered, Source
+from dpuflow.build.summary import HostLayer, LayerCost, Rewrite, Speed, Summary
+from dpuflow.dpu import timing
+from dpuflow.dpu.program import Program
+from dpuflow.graph import Graph, ops
+from dpuflow.model import Model
+
+
+def describe(source: Source, lowered: Lowered, board: Board) -> Summary:
+    on_host = [node for part in lowered.compiled.parts if not part.on_dpu for node in part.graph.nodes]
+    reasons = dict.fromkeys((node.origin, node.host_reason) for node in on_host if node.inputs)
+    return Summary(
+        parameters=count_parameters(source.imported),
+        macs=count_macs(source.imported.graph),
+        dpu_subgraphs=len(lowered.compiled.programs),
+        rewrites=tuple(Rewrite(**applied._asdict()) for applied in lowered.rewrites),
+        host_layers=tuple(HostLayer(layer=layer, reason=str(reason)) for layer, reason in reasons),
+        speed=_speed(lowered.compiled.programs, board),
+    )
+
+
+def count_macs(graph: Graph) -> int:
+    return sum(graph.macs(node) for node in graph.nodes)
+
+
+def count_parameters(model: Model) -> int:
+    """The importer's count where it has one. Otherwise the graph's values, less biases of all zeros."""
+    if model.parameters is not None:
+        return model.parameters
+    held = [getattr(node.op, field.name) for node in model.graph.nodes for field in fields(node.op)]
+    arrays = [value.values if isinstance(value, ops.Parameter) else value for value in held]
+    return sum(array.size for array in arrays if isinstance(array, np.ndarray) and array.any())
+
+
+def _speed(programs: list[Program], board: Board) -> Speed:
+    costs = [timing.reference_cost(program) for program in programs]
+    estimate = timing.estimate_latency(programs, board.clock_mhz, board.cores)
+    layers = [
+        LayerCost(layer=cost.layer, cycles=cost.cycles, bound=cost.bound, ddr_bytes=cost.ddr_bytes)
+        for program in programs
+        for cost in timing.layer_costs(program)
+    ]
+    return Speed(
+        reference_cycles=sum(cost.cycles for cost in costs),
+        estimated_latency_ms=round(estimate.ms, 3),
+        estimated_fps=round(estimate.fps, 1),
+        activation_bytes=sum(cost.activation_bytes for cost in costs),
+        layers=tuple(sorted(layers, key=lambda layer: -layer.cycles)),
+    )

@@ -1,0 +1,69 @@
+"""The contents of a build for a DPU."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+from dpuflow_remote.boxes import Thresholds
+from dpuflow_remote.plan import Plan
+from pydantic_core import to_jsonable_python
+
+from dpuflow.boards import Board
+from dpuflow.build.agreement import compare
+from dpuflow.build.describe import describe
+from dpuflow.build.flow import Source, lower, verified
+from dpuflow.build.folder import Contents
+from dpuflow.build.inputs import Images
+from dpuflow.build.manifest import COMPILED, FLOAT, QUANTIZED, TEST_TENSORS
+from dpuflow.build.summary import Calibration
+from dpuflow.build.verify import Tensors
+from dpuflow.exporters.onnx import export_onnx
+from dpuflow.exporters.xir import quantized_xmodel
+from dpuflow.graph import Graph
+from dpuflow.images import Samples, read_image
+from dpuflow.plan import check_model, make_onnx_plan, make_plan
+from dpuflow.plan.local import Runnable
+from dpuflow.progress import Progress
+from dpuflow.quantizer import Quantized, quantize
+
+
+def build_for_dpu(
+    source: Source, board: Board, compiler: str, images: Images | None, progress: Progress
+) -> Contents:
+    """`images` is None for a model that came quantized, which has no float form to compare with."""
+    model, paths = source.model, images.paths if images else []
+
+    def calibrate(graph: Graph) -> Quantized:
+        samples = Samples(paths, graph.inputs[0], check_model(model)[0])
+        return quantize(graph, samples, board.target, model.head, progress)
+
+    lowered = lower(source, board.target, calibrate, compiler, progress)
+    compiled = lowered.compiled
+    plan = make_plan(replace(model, graph=lowered.graph), compiled.parts)
+    int8 = Runnable(Plan(*plan), subgraphs=compiled.subgraphs).interpreter(Thresholds())
+    tensors = verified(compiled, progress, [int8.trace(read_image(path)) for path in paths[:1]])
+    files = {
+        COMPILED: compiled.xmodel,
+        QUANTIZED: quantized_xmodel(lowered.graph),
+        TEST_TENSORS: _npz(tensors),
+    }
+    files |= plan.files
+    summary = describe(source, lowered, board)
+    if images is None or lowered.quantized is None:
+        return Contents(files, plan.document, None, compiled.compiler, summary)
+
+    files[FLOAT], float_plan = export_onnx(model.graph).SerializeToString(), make_onnx_plan(model, FLOAT)
+    exact = Runnable(Plan(*float_plan), onnx=files[FLOAT]).interpreter(Thresholds(), threads=1)
+    findings = {
+        "calibration": Calibration(images=len(paths), downloaded=images.downloaded),
+        "agreement": compare(exact, int8, paths, progress),
+        "quantization": to_jsonable_python(lowered.quantized.report),
+    }
+    summary = summary.model_copy(update=findings)
+    return Contents(files, plan.document, float_plan.document, compiled.compiler, summary)
+
+
+def _npz(tensors: Tensors) -> bytes:
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, **tensors)
+    return content.getvalue()

@@ -1,0 +1,97 @@
+"""The stages that `build` and `check` share, from an imported model to verified machine code."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from dpuflow.build.compilers import Compiled, compile_for
+from dpuflow.build.verify import Tensors, seeded_inputs, verify
+from dpuflow.dpu.target import Target
+from dpuflow.errors import CheckFailed
+from dpuflow.graph import Graph
+from dpuflow.model import Model
+from dpuflow.partition import place
+from dpuflow.progress import Progress, step
+from dpuflow.quantizer import Quantized
+from dpuflow.rewrites import Applied, legalize, simplify
+from dpuflow.xmodel import read_programs
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model after the exact rewrites, which hold for any device."""
+
+    imported: Model
+    model: Model
+    rewrites: tuple[Applied, ...]
+
+    @property
+    def is_quantized(self) -> bool:
+        return _is_quantized(self.model.graph)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A model on one DPU."""
+
+    graph: Graph
+    """Placed and quantized."""
+    rewrites: tuple[Applied, ...]
+    quantized: Quantized | None
+    """None if the model came quantized."""
+    compiled: Compiled
+
+
+def _is_quantized(graph: Graph) -> bool:
+    return any(tensor.fix_point is not None for tensor in graph.tensors.values())
+
+
+def simplified(model: Model, progress: Progress) -> Source:
+    if _is_quantized(model.graph):
+        return Source(model, model, ())
+    with step(progress, "Simplifying"):
+        graph, applied = simplify(model.graph)
+    return Source(model, replace(model, graph=graph), applied)
+
+
+def lower(
+    source: Source, target: Target, quantize: Callable[[Graph], Quantized], compiler: str, progress: Progress
+) -> Lowered:
+    graph, applied = source.model.graph, tuple[Applied, ...]()
+    with step(progress, "Fitting to the DPU"):
+        if not source.is_quantized:
+            graph, applied = legalize(graph, target)
+        graph = place(graph, target)
+    _require_dpu_work(graph)
+    quantized = None if source.is_quantized else quantize(graph)
+    graph = quantized.graph if quantized else graph
+    with step(progress, "Compiling"):
+        return Lowered(graph, source.rewrites + applied, quantized, compile_for(graph, target, compiler))
+
+
+def _require_dpu_work(graph: Graph) -> None:
+    computing = [node for node in graph.nodes if node.inputs]
+    if all(node.host_reason is not None for node in computing):
+        heaviest = max(computing, key=graph.macs, default=None)
+        cause = f" '{heaviest.origin}' stays on the host: {heaviest.host_reason}" if heaviest else ""
+        raise CheckFailed(f"{graph.name}: no layer would run on the DPU.{cause}")
+
+
+def verified(compiled: Compiled, progress: Progress, traces: Sequence[Tensors] = ()) -> Tensors:
+    """Verifies the code as a board will read it from the file, on seeded noise and on each of `traces`.
+
+    Returns the noise and its outputs, which a build can carry without giving away a user's picture.
+    """
+    tensors: Tensors = {}
+    with step(progress, "Verifying"), TemporaryDirectory() as scratch:
+        path = Path(scratch, "model.xmodel")
+        path.write_bytes(compiled.xmodel)
+        for graph, program in zip(compiled.subgraphs, read_programs(path), strict=True):
+            inputs = seeded_inputs(graph)
+            outputs = verify(graph, program, inputs, forms=compiled.compiler == "native")
+            tensors |= {f"in/{name}": values for name, values in inputs.items()}
+            tensors |= {f"out/{name}": values for name, values in outputs.items()}
+            for trace in traces:
+                verify(graph, program, trace, forms=False)
+    return tensors

@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dpuflow.cli.console import (
+    Board,
+    Json,
+    ModelArgument,
+    Size,
+    TargetOverride,
+    Weights,
+    print_json,
+    progress_bars,
+)
+from dpuflow.cli.summary import print_build
+
+
+def command(
+    model: ModelArgument,
+    board: Board = None,
+    target: TargetOverride = None,
+    weights: Weights = None,
+    calib: Annotated[
+        Path | None, typer.Option(help="A folder of pictures like those the model will see.")
+    ] = None,
+    size: Size = None,
+    compiler: Annotated[str, typer.Option(help="auto, native or vitis (AMD's vai_c_xir).")] = "auto",
+    precision: Annotated[str, typer.Option(help="The arithmetic to build for.")] = "int8",
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The build folder.", show_default="builds/MODEL-BOARD"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Quantize, compile and verify a model for a board."""
+    from dpuflow.build.building import build_model
+    from dpuflow.recipes import parse_size
+
+    with progress_bars() as progress:
+        build = build_model(
+            model,
+            board,
+            target=target,
+            weights=weights,
+            calib=calib,
+            size=None if size is None else parse_size(size),
+            compiler=compiler,
+            precision=precision,
+            output=output,
+            progress=progress,
+        )
+    if as_json:
+        manifest = build.manifest.model_dump(mode="json", exclude={"plan", "float_plan"})
+        print_json({"folder": str(build.folder), **manifest})
+    else:
+        print_build(build.manifest)
+        print(f"Wrote {build.folder}")

@@ -1,0 +1,99 @@
+"""Prints what a build or a check found."""
+
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+from rich.text import Text
+
+from dpuflow.cli.console import console
+
+if TYPE_CHECKING:
+    from dpuflow.build.manifest import Manifest
+    from dpuflow.build.summary import Agreement, Speed, Summary
+
+_COSTLIEST = 5
+_NAMED = 3
+_LABEL_WIDTH = 13
+
+Row = tuple[str, Sequence[str]]
+
+
+def print_build(manifest: "Manifest") -> None:
+    board, target = manifest.board, manifest.target
+    heading = f"{manifest.name} at {manifest.size[0]}x{manifest.size[1]} for {board.name}"
+    dpu = describe_dpu(target.name, target.fingerprint, board.release, board.cores, board.clock_mhz)
+    print_summary(heading, dpu, manifest.summary)
+
+
+def describe_dpu(name: str, fingerprint: int, release: str | None, cores: int, clock_mhz: float) -> str:
+    image = f" (Vitis AI {release})" if release else ""
+    return f"{cores} x {name} at {clock_mhz:g} MHz, {fingerprint:#x}{image}"
+
+
+def print_summary(heading: str, dpu: str, summary: "Summary") -> None:
+    print_rows(heading, [("DPU", [dpu]), *_rows(summary)])
+
+
+def print_rows(heading: str, rows: Sequence[Row]) -> None:
+    screen = console()
+    # A log keeps its lines whole, so that they can be searched.
+    width = max(screen.width - _LABEL_WIDTH, 40) if screen.is_terminal else sys.maxsize
+    screen.print(heading, style="bold", soft_wrap=True)
+    for label, lines in rows:
+        wrapped = [part for line in lines for part in textwrap.wrap(line, width, subsequent_indent="  ")]
+        for shown, line in zip_longest([f"  {label}"], wrapped, fillvalue=""):
+            screen.print(Text.assemble((shown.ljust(_LABEL_WIDTH), "cyan"), line), soft_wrap=True)
+
+
+def _rows(summary: "Summary") -> Iterator[Row]:
+    subgraphs = f"{summary.dpu_subgraphs} DPU subgraph{'s' * (summary.dpu_subgraphs > 1)}"
+    yield "Model", [f"{summary.parameters:,} parameters, {summary.macs / 1e6:,.1f} M MACs, {subgraphs}"]
+    rewrites = [
+        f"{'exact' if rewrite.exact else 'approximate'}: {rewrite.summary} ({_some(rewrite.layers)})"
+        for rewrite in summary.rewrites
+    ]
+    yield "Rewrites", rewrites or ["none"]
+    by_reason: dict[str, list[str]] = {}
+    for host in summary.host_layers:
+        by_reason.setdefault(host.reason, []).append(host.layer)
+    yield "On host", [f"{_some(layers)}: {reason}" for reason, layers in by_reason.items()] or ["no layers"]
+    yield "Verified", ["simulated: no races, and bit-exact with the quantized graph"]
+    yield from _speed_rows(summary.speed)
+    if summary.calibration and summary.quantization:
+        origin = f" from {summary.calibration.downloaded}" if summary.calibration.downloaded else ""
+        calibrated = f"calibrated on {summary.calibration.images} images{origin}"
+        yield "INT8", [calibrated, *_int8_lines(summary.agreement, summary.quantization)]
+        yield from (("Warning", [warning]) for warning in summary.quantization["warnings"])
+
+
+def _speed_rows(speed: "Speed") -> Iterator[Row]:
+    estimate = f"{speed.estimated_latency_ms:.2f} ms, {speed.estimated_fps:,.0f} FPS on all cores (DPU only)"
+    yield "Speed", [f"{speed.reference_cycles:,} reference cycles", f"estimated, not measured: {estimate}"]
+    layers = speed.layers[:_COSTLIEST]
+    width = max((len(layer.layer) for layer in layers), default=0)
+    lines = [
+        f"{layer.layer:{width}} {layer.cycles / speed.reference_cycles:4.0%} "
+        f"{layer.ddr_bytes / 1e3:8,.0f} kB of DDR, bound by {layer.bound}"
+        for layer in layers
+    ]
+    yield "Costliest", lines
+
+
+def _int8_lines(agreement: "Agreement | None", report: dict[str, Any]) -> Iterator[str]:
+    if agreement and (boxes := agreement.detections):
+        overlap = f" (mean IoU {boxes.mean_iou:.2f})" if boxes.mean_iou else ""
+        found = f"finds {boxes.in_both} of float's {boxes.in_float} detections{overlap}"
+        yield f"on {agreement.images} of them, {found} and adds {boxes.in_int8 - boxes.in_both}"
+        # A detector's scores are left to saturate where they no longer matter, so their error says little.
+        return
+    if agreement:
+        yield f"gives float's best class on {agreement.same_top1} of {agreement.images} of them"
+    for output in sorted(report["outputs"], key=lambda output: output["snr_db"])[:_NAMED]:
+        yield f"{output['name']} follows float with a signal-to-noise ratio of {output['snr_db']} dB"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= _NAMED else f"{names[0]} and {len(names) - 1} more"

@@ -1,0 +1,78 @@
+"""`demo`: builds the bundled detector, scores it and draws what it finds."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import cv2
+import numpy as np
+from dpuflow_remote.drawing import annotate
+
+from dpuflow.build import Build
+from dpuflow.build.building import build_model
+from dpuflow.build.folder import built_files
+from dpuflow.demo.pictures import LABELS, picture_name, write_pictures
+from dpuflow.evaluation import evaluate, open_model
+from dpuflow.evaluation.metrics import Scores
+from dpuflow.folders import replacing
+from dpuflow.images import read_image
+from dpuflow.progress import Progress, silent, step
+
+DETECTOR = Path(__file__).with_name("machine-parts.cfg")
+
+# It was trained on none of these.
+_SCORED, _CALIBRATION, _DRAWN = range(1, 51), range(1000, 1032), (2, 3, 5, 11)
+_BUILD, _PICTURES, _ANNOTATED = "build", "pictures", "detections.png"
+_DRAWN_SIDE = 768
+
+
+@dataclass(frozen=True)
+class Demo:
+    build: Build
+    pictures: Path
+    labels: Path
+    annotated: Path
+    scored_pictures: int
+    scores: Scores
+    float_scores: Scores | None
+
+
+def run_demo(folder: Path, board: str, progress: Progress = silent) -> Demo:
+    with replacing(folder, _written) as staging, TemporaryDirectory() as scratch:
+        with step(progress, "Generating pictures"):
+            write_pictures(Path(scratch, "calib"), _CALIBRATION)
+            labels = write_pictures(staging / _PICTURES, _SCORED)
+        calib, output = Path(scratch, "calib"), staging / _BUILD
+        build = build_model(DETECTOR, board, calib=calib, output=output, progress=progress)
+        evaluation = evaluate(build, labels.parent, labels, progress=progress)
+        (staging / _ANNOTATED).write_bytes(_annotated(build, labels.parent))
+    return Demo(
+        Build(folder / _BUILD, build.manifest),
+        folder / _PICTURES,
+        folder / _PICTURES / LABELS,
+        folder / _ANNOTATED,
+        len(_SCORED),
+        evaluation.scores,
+        evaluation.float_scores,
+    )
+
+
+def _annotated(build: Build, pictures: Path) -> bytes:
+    model, tiles = open_model(build), []
+    for seed in _DRAWN:
+        picture = read_image(pictures / picture_name(seed))
+        frame = cv2.resize(picture, (_DRAWN_SIDE, _DRAWN_SIDE), interpolation=cv2.INTER_CUBIC)
+        tiles.append(annotate(frame, model.predict(frame), model.classes))
+    return cv2.imencode(".png", np.vstack([np.hstack(tiles[:2]), np.hstack(tiles[2:])]))[1].tobytes()
+
+
+def _written(folder: Path) -> set[str]:
+    """What an earlier demo left, less any folder that a user has since added to."""
+    built = built_files(folder / _BUILD)
+    if not built:
+        return set()
+    expected = {_BUILD: built, _PICTURES: {LABELS, *map(picture_name, _SCORED)}}
+    untouched = {
+        name for name, files in expected.items() if {p.name for p in (folder / name).glob("*")} <= files
+    }
+    return untouched | {_ANNOTATED}

@@ -1,0 +1,62 @@
+import shutil
+
+import pytest
+
+from dpuflow.demo.showcase import DETECTOR
+from dpuflow.errors import InputError
+from dpuflow.recipes import load_model
+
+CFG = 'topology.file = "machine-parts.cfg"\n'
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    for suffix in (".cfg", ".weights"):
+        shutil.copy(DETECTOR.with_suffix(suffix), tmp_path)
+
+    def write(text):
+        (tmp_path / "mine.toml").write_text(text)
+        return tmp_path / "mine.toml"
+
+    return write
+
+
+def test_the_recipe_beats_the_file_and_the_arguments_beat_the_recipe(recipe):
+    path = recipe(
+        CFG + 'size = "64x96"\nclasses = ["a", "b", "c", "d", "e", "f"]\npreprocessing.channels = "bgr"'
+    )
+    model = load_model(path)
+    assert (model.graph.name, model.graph.inputs[0].shape) == ("mine", (1, 96, 64, 3))
+    assert (model.preprocessing.channels, model.classes[0], model.head.kind) == ("bgr", "a", "yolo")
+    assert load_model(path, size=(32, 64)).graph.inputs[0].shape == (1, 64, 32, 3)
+
+
+def test_raw_outputs_can_be_asked_for(recipe):
+    assert load_model(recipe(CFG + 'head.kind = "raw"')).head.kind == "raw"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CFG + 'head = {kind = "yolov8", classes = 6}', "implies head.kind = 'yolo'"),
+        (CFG + f'weights = {{file = "machine-parts.weights", sha256 = "{"0" * 64}"}}', "SHA-256"),
+        (CFG + 'weights.file = "gone.weights"', "gone.weights: no such file"),
+        ('size = "64"\ntopology.builder = "resnet"\nweights.hint = "Ask us."', "--weights. Ask us."),
+    ],
+)
+def test_refusals(recipe, text, message):
+    with pytest.raises(InputError, match=message):
+        load_model(recipe(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('size = "64"\ntopology.builder = "resnt"', "Did you mean 'resnet'"),
+        ('size = "64"\ntopology = {builder = "resnet", arguments = {depth = 18, deep = 1}}', "'deep'"),
+        ('topology.builder = "resnet"', "--size"),
+    ],
+)
+def test_bad_builders(recipe, text, message):
+    with pytest.raises(InputError, match=message):
+        load_model(recipe(text), stand_in_weights=True)

@@ -1,0 +1,39 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import dpuflow
+from dpuflow.demo.pictures import draw_picture, write_pictures
+from dpuflow.model import ClassifierHead
+from tests import needs
+
+
+def test_every_name_resolves():
+    assert [getattr(dpuflow, name).__name__ for name in dir(dpuflow)] == dir(dpuflow)
+    assert not hasattr(dpuflow, "biuld_model")
+
+
+def test_the_command_line_starts_without_the_stages():
+    code = "import sys, dpuflow.cli; print(*{'numpy', 'pydantic', 'onnx', 'cv2'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
+
+
+def test_a_torch_module_becomes_a_build(tmp_path):
+    torch = needs.module("torch")
+    nn = torch.nn
+    torch.manual_seed(0)
+    layers = (nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    module = nn.Sequential(*layers, nn.Linear(32, 3))
+    calib = write_pictures(tmp_path / "calib", range(4)).parent
+    model = dpuflow.from_torch(module, (32, 32), dpuflow.Preprocessing(), ClassifierHead(classes=3), "abc")
+    assert dpuflow.check_models([model], ["kv260"])[0].ok
+    build = dpuflow.build_model(model, "kv260", calib=calib, output=tmp_path / "build")
+    assert build.manifest.summary.agreement.same_top1 == 4
+
+    prediction = dpuflow.open_model(build).predict(frame := draw_picture(0).pixels[::16, ::16])
+    expected = module(torch.tensor(frame[None, ..., ::-1] / 255).float().permute(0, 3, 1, 2)).softmax(1)[0]
+    np.testing.assert_allclose(prediction.scores, expected.detach().numpy()[prediction.labels], atol=0.01)
+    with pytest.raises(dpuflow.InputError, match="already loaded"):
+        dpuflow.build_model(model, "kv260", size=(64, 64), output=tmp_path / "build")
