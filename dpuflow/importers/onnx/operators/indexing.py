@@ -19,7 +19,7 @@ def _positions(layer: Layer) -> tuple[np.ndarray, ...]:
     indices = np.asarray(layer.constant(1, "indices"))
     if layer.kind != "ScatterElements":
         return tuple(np.moveaxis(indices, -1, 0))
-    positions = list(np.indices(indices.shape, sparse=True))
+    positions: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
     positions[layer.attributes.get("axis", 0)] = indices
     return tuple(positions)
 
