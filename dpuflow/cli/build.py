@@ -33,7 +33,7 @@ def command(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Quantize, compile and verify a model for a board."""
+    """Quantizes, compiles and verifies a model for a board."""
     from dpuflow.build.building import build_model
     from dpuflow.recipes import parse_size
 

@@ -21,7 +21,7 @@ def command(
     size: Size = None,
     as_json: Json = False,
 ) -> None:
-    """Compile and verify models with no weights, images or network, as a check for CI."""
+    """Compiles and verifies models with no weights, images or network, as a check for CI."""
     from dpuflow.build.checking import check_models
     from dpuflow.recipes import parse_size
 

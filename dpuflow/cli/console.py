@@ -46,7 +46,7 @@ def progress_bars() -> Iterator[Progress]:
             if task not in shown:
                 shown[task] = bars.add_task(task)
                 if not screen.is_terminal:
-                    screen.print(f"{task}...")
+                    screen.print(f"{task}...", soft_wrap=True)
             bars.update(shown[task], completed=done, total=total)
 
         yield report

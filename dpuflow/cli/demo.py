@@ -13,7 +13,7 @@ def command(
     output: Annotated[Path, typer.Option("--output", "-o", help="The demo's folder.")] = Path("builds/demo"),
     as_json: Json = False,
 ) -> None:
-    """Build the bundled detector of machine parts, score it and draw what it finds. Needs no network."""
+    """Builds the bundled detector of machine parts, scores it and draws what it finds, with no network."""
     from dpuflow.demo.showcase import run_demo
 
     with progress_bars() as progress:

@@ -1,5 +1,6 @@
 """`demo`: builds the bundled detector, scores it and draws what it finds."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,7 @@ from dpuflow.build.folder import built_files
 from dpuflow.demo.pictures import LABELS, picture_name, write_pictures
 from dpuflow.evaluation import evaluate, open_model
 from dpuflow.evaluation.metrics import Scores
-from dpuflow.folders import replacing
+from dpuflow.folders import check_replaceable, replacing
 from dpuflow.images import read_image
 from dpuflow.progress import Progress, silent, step
 
@@ -38,14 +39,17 @@ class Demo:
 
 
 def run_demo(folder: Path, board: str, progress: Progress = silent) -> Demo:
-    with replacing(folder, _written) as staging, TemporaryDirectory() as scratch:
+    check_replaceable(folder, _written)
+    with TemporaryDirectory() as scratch:
+        calib, made = Path(scratch, "calib"), Path(scratch, "demo")
         with step(progress, "Generating pictures"):
-            write_pictures(Path(scratch, "calib"), _CALIBRATION)
-            labels = write_pictures(staging / _PICTURES, _SCORED)
-        calib, output = Path(scratch, "calib"), staging / _BUILD
-        build = build_model(DETECTOR, board, calib=calib, output=output, progress=progress)
+            write_pictures(calib, _CALIBRATION)
+            labels = write_pictures(made / _PICTURES, _SCORED)
+        build = build_model(DETECTOR, board, calib=calib, output=made / _BUILD, progress=progress)
         evaluation = evaluate(build, labels.parent, labels, progress=progress)
-        (staging / _ANNOTATED).write_bytes(_annotated(build, labels.parent))
+        (made / _ANNOTATED).write_bytes(_annotated(build, labels.parent))
+        with replacing(folder, _written) as staging:
+            shutil.copytree(made, staging, dirs_exist_ok=True)
     return Demo(
         Build(folder / _BUILD, build.manifest),
         folder / _PICTURES,

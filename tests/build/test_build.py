@@ -226,7 +226,7 @@ def test_a_bare_onnx_file_gets_a_recipe_to_fill_in(cli, calib):
         tomllib.loads(template)
     for answer in ('"bgr"', '"stretch"', "0", "255", '"raw"'):
         template = template.replace("...", answer, 1)
-    Path("my net.toml").write_text(template.replace("classes = ...", ""))
+    Path("my net.toml").write_text(template[: template.index("classes = ...")])
 
     document = cli("build", "my net.toml", *options).json()
     summary = document["summary"]
