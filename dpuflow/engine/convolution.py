@@ -12,13 +12,6 @@ from dpuflow.engine import kernels
 from dpuflow.engine.tiles import LANES
 from dpuflow.graph import ops
 
-ACT_CODES = {
-    ops.Act.NONE: rounding.ACT_NONE,
-    ops.Act.RELU: rounding.ACT_RELU,
-    ops.Act.RELU6: rounding.ACT_RELU6,
-    ops.Act.LEAKY: rounding.ACT_LEAKY,
-}
-
 # The widened rows of one band stay in the second-level cache.
 _BAND_VALUES = 48 * 1024
 _LEAST_BAND_PIXELS = 192
@@ -77,7 +70,8 @@ def _finish(op: ops.Filter, input_fix: int, output_fix: int) -> tuple[np.ndarray
         products = op.weights.values[0, :: op.stride[0], :: op.stride[1]].size
     if not 0 <= shifts.cut <= 29 or products * 2**15 + int(np.abs(bias).max()) + 2**shifts.cut >= 2**31:
         raise ValueError(f"a convolution of {products} products with {shifts} is beyond the DPU")
-    lowest, highest = rounding.activate(np.array([-(2**20), 2**20]), 0, ACT_CODES[op.act])
+    lowest = 0 if op.act in (ops.Act.RELU, ops.Act.RELU6) else -128
+    highest = rounding.round_to_int8(6, -output_fix) if op.act is ops.Act.RELU6 else 127
     limits = np.array([shifts.cut + 1, op.act is ops.Act.LEAKY, lowest, highest], np.int32)
     return _in_blocks(bias.astype(np.int32)), limits
 

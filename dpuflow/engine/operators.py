@@ -8,7 +8,7 @@ import numpy as np
 from dpuflow.dpu import rounding
 from dpuflow.dpu.arithmetic import HARD_SIGMOID_SHIFT, average_factor
 from dpuflow.engine import kernels
-from dpuflow.engine.convolution import ACT_CODES, prepare_filter
+from dpuflow.engine.convolution import prepare_filter
 from dpuflow.graph import Node, Tensor, ops
 
 Compute = Callable[..., np.ndarray]
@@ -31,7 +31,7 @@ def prepare(node: Node, operands: Sequence[Tensor]) -> Compute:
             return prepare_filter(op, operands[0].shape, fixes[0], fix)
         case ops.AvgPool() if op.counts_padding or not any(op.pad):
             return lambda x: _average(op, x, fixes[0] - fix)
-        case ops.Add() | ops.Mul():
+        case ops.Add(ops.Act.NONE | ops.Act.RELU) | ops.Mul():
             return _elementwise(op, fixes[0], fixes[1], fix)
         case ops.Unary(ops.Function.HARD_SIGMOID):
             table = rounding.hard_sigmoid(_BYTES, fixes[0], HARD_SIGMOID_SHIFT + fixes[0] - fix)
@@ -99,7 +99,8 @@ def _average(op: ops.AvgPool, x: np.ndarray, right: int) -> np.ndarray:
 @lru_cache(maxsize=128)
 def _sum_table(first_shift: int, second_shift: int, right: int, act: ops.Act) -> np.ndarray:
     total = rounding.elew_operand(_BYTES, first_shift)[:, None] + rounding.elew_operand(_BYTES, second_shift)
-    return rounding.activate(total, 2 + right, ACT_CODES[act]).astype(np.int8)
+    code = rounding.ACT_RELU if act is ops.Act.RELU else rounding.ACT_NONE
+    return rounding.activate(total, 2 + right, code).astype(np.int8)
 
 
 @lru_cache(maxsize=32)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -11,12 +12,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from dpuflow.dpu.arithmetic import conv_shifts
-from dpuflow.dpu.rounding import finish_conv
+from dpuflow.dpu.rounding import ACT_LEAKY, ACT_NONE, ACT_RELU, ACT_RELU6, finish_conv
 from dpuflow.engine import Engine
-from dpuflow.engine.convolution import ACT_CODES
 from dpuflow.errors import InputError
 from dpuflow.graph import GraphBuilder, ops
 from tests import needs
+
+ACT_CODES = dict(zip(ops.Act, (ACT_NONE, ACT_RELU, ACT_RELU6, ACT_LEAKY), strict=True))
 
 
 def sums(op, x, shape):
@@ -38,9 +40,10 @@ def sums(op, x, shape):
 
 
 def check(op, x, cut):
+    op = replace(op, bias=replace(op.bias, fix_point=op.bias.fix_point + cut + 4))
     builder = GraphBuilder("conv")
-    y = builder.add(op, builder.input("x", x.shape, 0), origin="y", fix_point=-cut)
-    shifts = conv_shifts(op, 0, -cut)
+    y = builder.add(op, builder.input("x", x.shape, cut + 4), origin="y", fix_point=4)
+    shifts = conv_shifts(op, cut + 4, 4)
     bias = op.bias.values.astype(np.int64) >> shifts.bias_dropped
     expected = finish_conv(sums(op, x, y.shape), bias, shifts.bias, cut, ACT_CODES[op.act])
     np.testing.assert_array_equal(Engine(builder.finish(y))({"x": x})["y"][0], expected)

@@ -63,6 +63,12 @@ def run(op, operands, fix_point, *values):
     return Engine(one_node(op, operands, fix_point))(inputs)["y"].flat[0]
 
 
+@pytest.mark.parametrize(("fix_point", "top"), [(3, 48), (4, 96), (5, 127)])
+def test_relu6_ends_at_six(fix_point, top):
+    weights, bias = ops.Parameter(np.ones((1, 1, 1, 12), np.int8), 5), ops.Parameter(np.zeros(1, np.int8), 0)
+    assert run(ops.Conv(weights, bias, act=ops.Act.RELU6), [(MAP, 0)], fix_point, 100) == top
+
+
 def test_an_add_keeps_only_two_fraction_bits():
     assert run(ops.Add(), [(MAP, 0), (MAP, 4)], 4, 1, 7) == 16 + 4
 
