@@ -1,5 +1,6 @@
 """Works out the summary of a compiled model."""
 
+from collections.abc import Iterator
 from dataclasses import fields
 
 import numpy as np
@@ -20,10 +21,23 @@ def describe(source: Source, lowered: Lowered, board: Board) -> Summary:
         parameters=count_parameters(source.imported),
         macs=count_macs(source.imported.graph),
         dpu_subgraphs=len(lowered.compiled.programs),
-        rewrites=tuple(Rewrite(**applied._asdict()) for applied in lowered.rewrites),
+        rewrites=(*(Rewrite(**applied._asdict()) for applied in lowered.rewrites), *_fitted(lowered)),
         host_layers=tuple(HostLayer(layer=layer, reason=str(reason)) for layer, reason in reasons),
         speed=_speed(lowered.compiled.programs, board),
     )
+
+
+def _fitted(lowered: Lowered) -> Iterator[Rewrite]:
+    """The quantizer's own rewrites: the activations that it rebuilt from the DPU's operators."""
+    fits = lowered.quantized.report.approximations if lowered.quantized else ()
+    for function in dict.fromkeys(fit.function for fit in fits):
+        own = [fit for fit in fits if fit.function == function]
+        summary = (
+            f"The DPU lacks {function}, which becomes x times a gate of ramps, "
+            f"with an RMS error of up to {max(fit.rms_error for fit in own):.2g}."
+        )
+        layers = tuple(dict.fromkeys(fit.layer for fit in own))
+        yield Rewrite(rule=f"fit_{function}", exact=False, summary=summary, layers=layers)
 
 
 def count_macs(graph: Graph) -> int:

@@ -49,7 +49,7 @@ def print_rows(heading: str, rows: Sequence[Row]) -> None:
 
 
 def _rows(summary: "Summary") -> Iterator[Row]:
-    subgraphs = f"{summary.dpu_subgraphs} DPU subgraph{'s' * (summary.dpu_subgraphs > 1)}"
+    subgraphs = _counted(summary.dpu_subgraphs, "DPU subgraph")
     yield "Model", [f"{summary.parameters:,} parameters, {summary.macs / 1e6:,.1f} M MACs, {subgraphs}"]
     rewrites = [
         f"{'exact' if rewrite.exact else 'approximate'}: {rewrite.summary} ({_some(rewrite.layers)})"
@@ -64,7 +64,7 @@ def _rows(summary: "Summary") -> Iterator[Row]:
     yield from _speed_rows(summary.speed)
     if summary.calibration and summary.quantization:
         origin = f" from {summary.calibration.downloaded}" if summary.calibration.downloaded else ""
-        calibrated = f"calibrated on {summary.calibration.images} images{origin}"
+        calibrated = f"calibrated on {_counted(summary.calibration.images, 'image')}{origin}"
         yield "INT8", [calibrated, *_int8_lines(summary.agreement, summary.quantization)]
         yield from (("Warning", [warning]) for warning in summary.quantization["warnings"])
 
@@ -83,7 +83,11 @@ def _speed_rows(speed: "Speed") -> Iterator[Row]:
 
 
 def _int8_lines(agreement: "Agreement | None", report: dict[str, Any]) -> Iterator[str]:
-    if agreement and (boxes := agreement.detections):
+    boxes = agreement.detections if agreement else None
+    if agreement and boxes and not boxes.in_float:
+        yield f"float finds nothing in {agreement.images} of them: check the pictures and the recipe"
+        return
+    if agreement and boxes:
         overlap = f" (mean IoU {boxes.mean_iou:.2f})" if boxes.mean_iou else ""
         found = f"finds {boxes.in_both} of float's {boxes.in_float} detections{overlap}"
         yield f"on {agreement.images} of them, {found} and adds {boxes.in_int8 - boxes.in_both}"
@@ -93,6 +97,10 @@ def _int8_lines(agreement: "Agreement | None", report: dict[str, Any]) -> Iterat
         yield f"gives float's best class on {agreement.same_top1} of {agreement.images} of them"
     for output in sorted(report["outputs"], key=lambda output: output["snr_db"])[:_NAMED]:
         yield f"{output['name']} follows float with a signal-to-noise ratio of {output['snr_db']} dB"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _some(names: Sequence[str]) -> str:

@@ -22,6 +22,12 @@ def interrupted_by_softmax():
     return net.finish(conv(net, conv(net, x, 32, "c"), 8, "d", ops.Act.NONE))
 
 
+def with_silu():
+    net = GraphBuilder("silu")
+    x = conv(net, net.input("image", (1, 48, 48, 3)), 32, "a", ops.Act.NONE)
+    return net.finish(conv(net, net.add(ops.Unary(ops.Function.SILU), x, origin="gate"), 32, "b"))
+
+
 def host_only():
     net = GraphBuilder("host")
     return net.finish(net.add(ops.Softmax(3), net.input("image", (1, 8, 8, 3)), origin="attention"))

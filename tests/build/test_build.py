@@ -6,6 +6,7 @@ import tomllib
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -178,6 +179,12 @@ def test_a_broken_calibration_image_is_named(build, calib):
     outcome = build("--calib", "calib")
     assert outcome.status == 2
     assert "0002.jpg" in outcome.stderr
+
+
+def test_pictures_in_which_the_float_model_finds_nothing_are_pointed_out(build):
+    Path("blank").mkdir()
+    cv2.imwrite("blank/a.png", np.zeros((8, 8, 3), np.uint8))
+    assert "finds nothing in 1 of them" in build("--calib", "blank").stdout
 
 
 def test_other_classes_than_cocos_need_the_users_images(cli, cfg):

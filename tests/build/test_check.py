@@ -38,6 +38,11 @@ def test_it_goes_on_past_a_bad_model(cli, cfg):
     assert "upsampel" in outcome.stderr
 
 
+def test_a_fitted_activation_is_listed_as_approximate(cli):
+    outcome = cli("check", networks.saved(networks.with_silu(), "silu.onnx"), "--board", "zcu104")
+    assert "approximate: The DPU lacks silu" in outcome.stdout
+
+
 def test_a_model_with_nothing_for_the_dpu_fails(cli):
     outcome = cli("check", networks.saved(networks.host_only(), "host.onnx"), "--board", "zcu104")
     assert outcome.status == 1
