@@ -269,3 +269,18 @@ def test_any_tensor_can_be_an_output_in_any_order_of_axes(orders):
     for name, exported in zip(graph.outputs, run_exported(graph, feed), strict=True):
         np.testing.assert_allclose(by_layer[name], expected[name], atol=1e-5)
         np.testing.assert_allclose(exported, channels_first(expected[name]), atol=1e-5)
+
+
+@pytest.mark.parametrize("order", [(0, 3, 1, 2), (0, 2, 3, 1), (0, 1, 3, 2)])
+def test_a_bilinear_resize_after_a_transpose(order):
+    """ONNX Runtime moves a Transpose past a Resize, and then cannot resize those axes."""
+    builder = GraphBuilder("turned")
+    x = builder.add(ops.Transpose(order), builder.input("x", MAP), origin="turned")
+    x = builder.add(ops.Reduce(ops.Reduction.MIN, (1, 2)), x, origin="least")
+    graph = builder.finish(
+        builder.add(ops.Resize((3, 5), ops.Sampling.BILINEAR_ALIGN_CORNERS), x, origin="y")
+    )
+    feed = {"x": noise(*MAP)}
+    expected = np.tile(feed["x"].transpose(order).min((1, 2), keepdims=True), (1, 3, 5, 1))
+    np.testing.assert_allclose(FloatRunner(graph)(feed)["y"], expected, rtol=1e-5)
+    np.testing.assert_allclose(run_exported(graph, feed)[0], channels_first(expected), rtol=1e-5)

@@ -281,6 +281,9 @@ def _resize(op: ops.Resize, out: Writer, source: str) -> Value:
     x = out.read(source, NCHW)
     _, height, width, channels = out.graph.tensors[source].shape
     if op.sampling in _COORDINATES:
+        if out.order_for(source) != NCHW:
+            # A copy, or ONNX Runtime moves the Transpose past the Resize and fails on the new axes.
+            x = out.node("Gather", x, out.integers(np.arange(channels), "indices"), axis=1)
         sizes = out.integers([1, channels, *op.size], "sizes")
         mode = _COORDINATES[op.sampling]
         return Value(
