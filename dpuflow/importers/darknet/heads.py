@@ -91,7 +91,7 @@ def find_names(cfg: Path, classes: int) -> tuple[str, ...] | None:
         if len(names := _read_names(own)) != classes:
             raise InputError(f"{own}: has {len(names)} names, and {cfg.name} has {classes} classes")
         return names
-    beside = [path for path in sorted(cfg.parent.glob("[!.]*.names")) if path.is_file()]
+    beside = [path for path in sorted(cfg.parent.glob("[!.]*.[nN][aA][mM][eE][sS]")) if path.is_file()]
     fitting = {names: path.name for path in beside if len(names := _read_names(path)) == classes}
     if len(fitting) > 1:
         files = " and ".join(fitting.values())
