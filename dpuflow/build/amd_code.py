@@ -12,6 +12,7 @@ from dpuflow_remote.interpreter import Interpreter
 
 from dpuflow.dpu.program import Program
 from dpuflow.dpu.target import Target
+from dpuflow.engine import Engine
 from dpuflow.errors import CheckFailed, InputError
 from dpuflow.graph import Graph, Node, Tensor, ops
 from dpuflow.importers.xir import dpu_subgraphs, import_xir
@@ -43,7 +44,9 @@ def adopt(xmodel: bytes, ours: Graph, target: Target) -> tuple[Graph, list[Part]
         path.write_bytes(xmodel)
         try:
             graph, on_dpu, programs = import_xir(path), dpu_subgraphs(path), read_programs(path)
-        except InputError as error:
+            for subgraph in on_dpu:
+                Engine(subgraph)  # Refuses what has no exact meaning on a DPU, like a bilinear resize.
+        except (InputError, ValueError) as error:
             cause = str(error).removeprefix(f"{path}: ")
             raise CheckFailed(f"the file from AMD's compiler cannot be used: {cause}") from error
     if not programs:

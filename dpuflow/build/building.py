@@ -34,11 +34,11 @@ def build_model(
 ) -> Build:
     """Takes the arguments of `dpuflow build`. The folder appears only once its code is verified."""
     device = choose_board(board, target)
-    compiler = choose_compiler(compiler, device.target)
     if precision.lower() != "int8":
         raise InputError(f"{device.name} has no precision '{precision}': a DPU computes in int8")
     given = model if isinstance(model, Model) else find_recipe(model)
     recipe, name = (None, given.graph.name) if isinstance(given, Model) else (given, given.name)
+    chosen = choose_compiler(compiler, device.target, recipe.topology.file if recipe else None)
     folder = Path(output or Path("builds", f"{Path(name).name}-{device.name}"))
     check_replaceable(folder, built_files)
     images = own_images(recipe, calib)
@@ -50,7 +50,7 @@ def build_model(
         raise InputError(f"{name}: is already quantized and keeps its fix points, so leave out --calib")
     if not source.is_quantized:
         images = images or listed_images(recipe, loaded, progress)
-    contents = build_for_dpu(source, device, compiler, images, progress)
+    contents = build_for_dpu(source, device, chosen, images, progress)
     return _write(folder, source.model, device, contents)
 
 

@@ -6,6 +6,7 @@ from dataclasses import fields
 import numpy as np
 
 from dpuflow.boards import Board
+from dpuflow.build.compilers import NATIVE, Compiler, compile_for
 from dpuflow.build.flow import Lowered, Source
 from dpuflow.build.summary import HostLayer, LayerCost, Rewrite, Speed, Summary
 from dpuflow.dpu import timing
@@ -23,7 +24,8 @@ def describe(source: Source, lowered: Lowered, board: Board) -> Summary:
         dpu_subgraphs=len(lowered.compiled.programs),
         rewrites=(*(Rewrite(**applied._asdict()) for applied in lowered.rewrites), *_fitted(lowered)),
         host_layers=tuple(HostLayer(layer=layer, reason=str(reason)) for layer, reason in reasons),
-        speed=_speed(lowered.compiled.programs, board),
+        speed=estimate_speed(lowered.compiled.programs, board) if board.target.isa == 1 else None,
+        native_speed=_native_speed(lowered, board),
     )
 
 
@@ -53,7 +55,13 @@ def count_parameters(model: Model) -> int:
     return sum(array.size for array in arrays if isinstance(array, np.ndarray) and array.any())
 
 
-def _speed(programs: list[Program], board: Board) -> Speed:
+def _native_speed(lowered: Lowered, board: Board) -> Speed | None:
+    if lowered.compiled.compiler == NATIVE or board.target.isa != 1:
+        return None
+    return estimate_speed(compile_for(lowered.graph, board.target, Compiler(NATIVE)).programs, board)
+
+
+def estimate_speed(programs: list[Program], board: Board) -> Speed:
     costs = [timing.reference_cost(program) for program in programs]
     estimate = timing.estimate_latency(programs, board.clock_mhz, board.cores)
     layers = [

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from dpuflow.build.compilers import Compiled, compile_for
+from dpuflow.build.compilers import NATIVE, Compiled, Compiler, compile_for
 from dpuflow.build.verify import Tensors, seeded_inputs, verify
 from dpuflow.dpu.target import Target
+from dpuflow.engine import Engine
 from dpuflow.errors import CheckFailed
 from dpuflow.graph import Graph
 from dpuflow.model import Model
@@ -56,21 +57,25 @@ def simplified(model: Model, progress: Progress) -> Source:
 
 
 def lower(
-    source: Source, target: Target, quantize: Callable[[Graph], Quantized], compiler: str, progress: Progress
+    source: Source,
+    target: Target,
+    quantize: Callable[[Graph], Quantized],
+    compiler: Compiler,
+    progress: Progress,
 ) -> Lowered:
     graph, applied = source.model.graph, tuple[Applied, ...]()
     with step(progress, "Fitting to the DPU"):
         if not source.is_quantized:
             graph, applied = legalize(graph, target)
         graph = place(graph, target)
-    _require_dpu_work(graph)
+    require_dpu_work(graph)
     quantized = None if source.is_quantized else quantize(graph)
     graph = quantized.graph if quantized else graph
     with step(progress, "Compiling"):
         return Lowered(graph, source.rewrites + applied, quantized, compile_for(graph, target, compiler))
 
 
-def _require_dpu_work(graph: Graph) -> None:
+def require_dpu_work(graph: Graph) -> None:
     computing = [node for node in graph.nodes if node.inputs]
     if all(node.host_reason is not None for node in computing):
         heaviest = max(computing, key=graph.macs, default=None)
@@ -82,6 +87,7 @@ def verified(compiled: Compiled, progress: Progress, traces: Sequence[Tensors] =
     """Verifies the code as a board will read it from the file, on seeded noise and on each of `traces`.
 
     Returns the noise and its outputs, which a build can carry without giving away a user's picture.
+    ISA0 code cannot be simulated, so only a board can check it, against those.
     """
     tensors: Tensors = {}
     with step(progress, "Verifying"), TemporaryDirectory() as scratch:
@@ -89,9 +95,12 @@ def verified(compiled: Compiled, progress: Progress, traces: Sequence[Tensors] =
         path.write_bytes(compiled.xmodel)
         for graph, program in zip(compiled.subgraphs, read_programs(path), strict=True):
             inputs = seeded_inputs(graph)
-            outputs = verify(graph, program, inputs, forms=compiled.compiler == "native")
+            if program.target.isa == 1:
+                outputs = verify(graph, program, inputs, forms=compiled.compiler == NATIVE)
+                for trace in traces:
+                    verify(graph, program, trace, forms=False)
+            else:
+                outputs = Engine(graph)(inputs)
             tensors |= {f"in/{name}": values for name, values in inputs.items()}
             tensors |= {f"out/{name}": values for name, values in outputs.items()}
-            for trace in traces:
-                verify(graph, program, trace, forms=False)
     return tensors

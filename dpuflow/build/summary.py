@@ -64,7 +64,10 @@ class Summary(Spec):
     dpu_subgraphs: int
     rewrites: tuple[Rewrite, ...]
     host_layers: tuple[HostLayer, ...]
-    speed: Speed
+    speed: Speed | None
+    """None for ISA0 code, which dpuflow can neither simulate nor time."""
+    native_speed: Speed | None = None
+    """What dpuflow's compiler would give, where AMD's made the code."""
     calibration: Calibration | None = None
     agreement: Agreement | None = None
     quantization: dict[str, Any] | None = None

@@ -10,7 +10,17 @@ import typer
 
 from dpuflow.errors import DpuflowError
 
-COMMANDS: tuple[str, ...] = ("demo", "build", "check", "simulate", "inspect", "eval", "run", "export")
+COMMANDS: tuple[str, ...] = (
+    "demo",
+    "build",
+    "check",
+    "compile",
+    "simulate",
+    "inspect",
+    "eval",
+    "run",
+    "export",
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

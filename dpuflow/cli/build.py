@@ -25,7 +25,7 @@ def command(
         Path | None, typer.Option(help="A folder of pictures like those the model will see.")
     ] = None,
     size: Size = None,
-    compiler: Annotated[str, typer.Option(help="auto, native or vitis (AMD's vai_c_xir).")] = "auto",
+    compiler: Annotated[str, typer.Option(help="auto, native, vitis or vitis-caffe (AMD's).")] = "auto",
     precision: Annotated[str, typer.Option(help="The arithmetic to build for.")] = "int8",
     output: Annotated[
         Path | None,

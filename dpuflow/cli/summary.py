@@ -25,7 +25,7 @@ def print_build(manifest: "Manifest") -> None:
     board, target = manifest.board, manifest.target
     heading = f"{manifest.name} at {manifest.size[0]}x{manifest.size[1]} for {board.name}"
     dpu = describe_dpu(target.name, target.fingerprint, board.release, board.cores, board.clock_mhz)
-    print_summary(heading, dpu, manifest.summary)
+    print_summary(heading, dpu, manifest.summary, manifest.compiler)
 
 
 def describe_dpu(name: str, fingerprint: int, release: str | None, cores: int, clock_mhz: float) -> str:
@@ -33,8 +33,9 @@ def describe_dpu(name: str, fingerprint: int, release: str | None, cores: int, c
     return f"{cores} x {name} at {clock_mhz:g} MHz, {fingerprint:#x}{image}"
 
 
-def print_summary(heading: str, dpu: str, summary: "Summary") -> None:
-    print_rows(heading, [("DPU", [dpu]), *_rows(summary)])
+def print_summary(heading: str, dpu: str, summary: "Summary", compiler: str = "native") -> None:
+    maker = "dpuflow's" if compiler == "native" else "AMD's"
+    print_rows(heading, [("DPU", [dpu]), ("Compiler", [f"{maker} ({compiler})"]), *_rows(summary)])
 
 
 def print_rows(heading: str, rows: Sequence[Row]) -> None:
@@ -60,8 +61,11 @@ def _rows(summary: "Summary") -> Iterator[Row]:
     for host in summary.host_layers:
         by_reason.setdefault(host.reason, []).append(host.layer)
     yield "On host", [f"{_some(layers)}: {reason}" for reason, layers in by_reason.items()] or ["no layers"]
-    yield "Verified", ["simulated: no races, and bit-exact with the quantized graph"]
-    yield from _speed_rows(summary.speed)
+    if summary.speed is None:
+        yield "Verified", ["not simulated: dpuflow cannot execute or time ISA0 machine code"]
+    else:
+        yield "Verified", ["simulated: no races, and bit-exact with the quantized graph"]
+        yield from _speed_rows(summary.speed, summary.native_speed)
     if summary.calibration and summary.quantization:
         origin = f" from {summary.calibration.downloaded}" if summary.calibration.downloaded else ""
         calibrated = f"calibrated on {_counted(summary.calibration.images, 'image')}{origin}"
@@ -69,9 +73,13 @@ def _rows(summary: "Summary") -> Iterator[Row]:
         yield from (("Warning", [warning]) for warning in summary.quantization["warnings"])
 
 
-def _speed_rows(speed: "Speed") -> Iterator[Row]:
+def _speed_rows(speed: "Speed", native: "Speed | None") -> Iterator[Row]:
     estimate = f"{speed.estimated_latency_ms:.2f} ms, {speed.estimated_fps:,.0f} FPS on all cores (DPU only)"
-    yield "Speed", [f"{speed.reference_cycles:,} reference cycles", f"estimated, not measured: {estimate}"]
+    figures = [f"{speed.reference_cycles:,} reference cycles", f"estimated, not measured: {estimate}"]
+    if native:
+        ours = f"{native.reference_cycles:,} cycles, estimated {native.estimated_latency_ms:.2f} ms"
+        figures.append(f"with --compiler native: {ours}")
+    yield "Speed", figures
     layers = speed.layers[:_COSTLIEST]
     width = max((len(layer.layer) for layer in layers), default=0)
     lines = [
@@ -79,7 +87,8 @@ def _speed_rows(speed: "Speed") -> Iterator[Row]:
         f"{layer.ddr_bytes / 1e3:8,.0f} kB of DDR, bound by {layer.bound}"
         for layer in layers
     ]
-    yield "Costliest", lines
+    if lines:
+        yield "Costliest", lines
 
 
 def _int8_lines(agreement: "Agreement | None", report: dict[str, Any]) -> Iterator[str]:
