@@ -87,3 +87,17 @@ def recognise_gated_activation(layer: Layer) -> Layer | None:
             if function := _gated_function(value, gate):
                 return value.then(ops.Unary(function)).scaled(scale * gate_scale)
     return None
+
+
+@rule(ops.Mul)
+def recognise_gelu(layer: Layer) -> Layer | None:
+    """`x * (1 + erf(x / sqrt(2)))` becomes a GELU, which the host looks up in one table."""
+    for first, second in (layer.inputs, layer.inputs[::-1]):
+        gate = second.match(ops.ScaleShift)
+        if not (gate and gate.source.computes(Function.ERF) and np.array_equal(gate.op.scale, gate.op.shift)):
+            continue
+        value, inner_scale = _unscaled(gate.source.source)
+        factor, scale = (first, np.ones(1)) if first is value else _unscaled(first)
+        if factor is value and _is(inner_scale, 0.5**0.5):
+            return value.then(ops.Unary(Function.GELU)).scaled(2 * scale * gate.op.scale)
+    return None

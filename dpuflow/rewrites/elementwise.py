@@ -12,7 +12,7 @@ from dpuflow.rewrites.layer import Layer, channelwise, parameter, per_channel, r
 _SLOPE_TOLERANCE = 0.002
 
 # (weight, slope) of the hard-sigmoids whose sum is the best fit to a sigmoid.
-_SIGMOID_TERMS = ((0.2927, 2.3576), (0.4559, 1.1571), (0.2514, 0.5985))
+_SIGMOID_TERMS = ((0.17578, 2.9043), (0.31606, 1.528), (0.31871, 0.96715), (0.18945, 0.56778))
 _STEPS_TO_CONVOLUTION = 6
 
 
@@ -66,6 +66,13 @@ def clip_from_relu(layer: Layer[ops.Clip]) -> Layer | None:
     return ramp.then(ops.Unary(Function.HARD_SIGMOID)).scaled(high - low, low)
 
 
+def _only_multiplies(layer: Layer) -> bool:
+    return not layer.output_names and all(
+        _only_multiplies(user) if isinstance(user.op, ops.Reshape) else isinstance(user.op, ops.Mul)
+        for user in layer.users
+    )
+
+
 def _reaches_convolution(layer: Layer, steps: int) -> bool:
     return steps > 0 and any(
         isinstance(user.op, ops.Filter) or _reaches_convolution(user, steps - 1) for user in layer.users
@@ -74,11 +81,10 @@ def _reaches_convolution(layer: Layer, steps: int) -> bool:
 
 @rule(ops.Unary, exact=False)
 def sigmoid_gate(layer: Layer[ops.Unary]) -> Layer | None:
-    """A sigmoid that gates features, as in squeeze-excite, becomes three hard-sigmoids, within 0.009."""
-    if not layer.computes(Function.SIGMOID) or not layer.is_map or layer.output_names:
+    """A sigmoid that gates features, as in squeeze-excite, becomes four hard-sigmoids, within 0.0051."""
+    if not layer.computes(Function.SIGMOID) or not layer.is_map:
         return None
-    is_gate = all(isinstance(user.op, ops.Mul) for user in layer.users)
-    if not is_gate or not _reaches_convolution(layer, _STEPS_TO_CONVOLUTION):
+    if not _only_multiplies(layer) or not _reaches_convolution(layer, _STEPS_TO_CONVOLUTION):
         return None
     terms: list[Layer] = [
         layer.source.scaled(slope).then(ops.Unary(Function.HARD_SIGMOID)).scaled(weight)

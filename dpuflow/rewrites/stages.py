@@ -1,5 +1,6 @@
 """The two stages, each a few phases of rules. Within a phase, the first rule that matches wins."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from dpuflow.dpu.target import Target
@@ -24,6 +25,7 @@ _RECOGNISING = (
     activations.recognise_hard_sigmoid,
     activations.recognise_softplus,
     activations.recognise_gated_activation,
+    activations.recognise_gelu,
     layout.recognise_focus,
 )
 _FOLDING = (
@@ -101,6 +103,7 @@ RULES = {rule: "simplify" for phase in _SIMPLIFY for rule in phase}
 """Every rule, with the first stage that applies it."""
 RULES |= {rule: "legalize" for phase in (*_LEGALIZE, _KEPT_ON_DPU) for rule in phase if rule not in RULES}
 
+_NORMALISES = "it is part of a variance, whose range is too wide for int8"
 _MOVES = (ops.Const, ops.Reshape, ops.Transpose, ops.Concat, ops.Slice)
 
 
@@ -126,31 +129,49 @@ def legalize(graph: Graph, target: Target) -> Rewritten:
     if _is_quantized(graph):
         return Rewritten(graph, ())
     graph = graph.pruned()
+    graph = _with_reasons(graph, dict.fromkeys(_statistics(graph), _NORMALISES))
     while True:
         draft = Draft(graph)
         for phase in _LEGALIZE:
             draft.run(phase, target)
         result = draft.finish()
         placed = place(result.graph, target)
-        if not (stranded := _stranded(draft, placed)):
+        if not (stranded := _stranded(graph, draft, placed)):
             return Rewritten(result.graph, result.applied + _kept_on_dpu(graph, placed))
-        nodes = [replace(n, host_reason=stranded.get(i, n.host_reason)) for i, n in enumerate(graph.nodes)]
-        graph = replace(graph, nodes=tuple(nodes))
+        graph = _with_reasons(graph, stranded)
+
+
+def _with_reasons(graph: Graph, reasons: Mapping[str, str | None]) -> Graph:
+    nodes = (replace(node, host_reason=node.host_reason or reasons.get(node.name)) for node in graph.nodes)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _statistics(graph: Graph) -> Iterator[str]:
+    """The nodes that work out a variance, as a layer, group or instance norm does."""
+    for node in graph.nodes:
+        square = graph.producers.get(node.inputs[0]) if isinstance(node.op, ops.Reduce) else None
+        if not (square and isinstance(square.op, ops.Mul) and len(set(square.inputs)) == 1):
+            continue
+        yield from (node.name, square.name)
+        centred = graph.producers.get(square.inputs[0])
+        mean = (
+            graph.producers.get(centred.inputs[1]) if centred and isinstance(centred.op, ops.Binary) else None
+        )
+        if centred and mean and isinstance(mean.op, ops.Reduce):
+            yield from (centred.name, mean.name)
 
 
 def _kept_on_dpu(graph: Graph, placed: Graph) -> tuple[Applied, ...]:
     """The summary's entries for layers that users often expect to have to remove."""
-    reasons = {node.name: node.host_reason for node in placed.nodes}
-    nodes = tuple(replace(node, host_reason=reasons.get(node.name)) for node in graph.nodes)
-    draft = Draft(replace(graph, nodes=nodes))
+    draft = Draft(_with_reasons(graph, {node.name: node.host_reason for node in placed.nodes}))
     draft.run(_KEPT_ON_DPU)
     return draft.finish().applied
 
 
-def _stranded(draft: Draft, placed: Graph) -> dict[int, str]:
-    """The indices of the nodes whose rewritten form computes on the host, each with the reason."""
+def _stranded(graph: Graph, draft: Draft, placed: Graph) -> dict[str, str]:
+    """The nodes whose rewritten form computes on the host, each with the reason."""
     return {
-        layer.position[0]: reason
+        graph.nodes[layer.position[0]].name: reason
         for layer in reversed(draft.layers())
         if len(layer.position) > 1
         and not isinstance(layer.op, _MOVES)

@@ -30,6 +30,9 @@ class RandomNet(Net):
         kernel = tuple(self.pick(range(1, min(size, 3) + 1)) for size in x.shape[1:3])
         return kernel, ops.Padding(*(self.pick(range(kernel[side // 2])) for side in range(4)))
 
+    def shrink(self, x):
+        return self(ops.MaxPool((1, 1), (6, 6)), self(ops.Slice(3, 0, min(x.shape[3], 8)), x))
+
     def grow_conv(self, x):
         groups = self.pick([1, 1, *(g for g in range(1, x.shape[3] + 1) if x.shape[3] % g == 0)])
         kernel, pad = self.window(x)
@@ -113,7 +116,7 @@ def random_graph(seed, length):
     maps = [net.x]
     for _ in range(length):
         source = net.pick([maps[-1]] * 8 + maps[-3:])
-        maps.append(net.pick(steps if source.size < 4000 else [net.grow_reduce])(source))
+        maps.append(net.pick(steps)(source) if source.size < 4000 else net.shrink(source))
     return net.finish(*dict.fromkeys([maps[-1], net.pick(maps[1:])]))
 
 

@@ -73,6 +73,10 @@ def deformable(n, x, guide=None):
     return n(op, x, n.conv(guide or x, 2))
 
 
+def erf_gate(n, x, scale):
+    return n.scale(n(F.ERF, n.scale(x, scale)), 1, 1)
+
+
 def ramp(n, x):
     return n(ops.Clip(0, 6), n(ops.Add(), x, n.const(3)))
 
@@ -119,6 +123,9 @@ SIMPLIFIED = [
         lambda n, x: n(ops.Mul(), x, n(F.TANH, n(F.LOG, n.scale(n(F.EXP, x), 1, 1)))),
         "mish",
     ),
+    Case("recognise_gelu", lambda n, x: n.scale(n(ops.Mul(), x, erf_gate(n, x, 0.5**0.5)), 0.5), "gelu"),
+    Case("recognise_gelu", lambda n, x: n(ops.Mul(), erf_gate(n, x, 0.5**0.5), n.scale(x, 0.5)), "gelu"),
+    Case("-recognise_gelu", lambda n, x: n(ops.Mul(), x, erf_gate(n, x, 0.7))),
     Case("recognise_focus", focus, "spacetodepth gather"),
     Case("merge_scales", lambda n, x: n.norm(n.norm(x)), "scaleshift"),
     Case("fold_batch_norm", lambda n, x: n.norm(n.depthwise(x)), "depthwise"),

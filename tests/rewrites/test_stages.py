@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dpuflow.exporters.onnx import FloatRunner
 from dpuflow.graph import Graph, ops
 from dpuflow.graph.ops import Function as F
 from dpuflow.importers import import_model
@@ -45,6 +46,25 @@ def test_a_layer_on_the_host_carries_no_approximation():
     assert kinds(after) == "conv+leaky tanh leakyrelu exp"
     assert after.producers[stray.name].op.slope == np.float32(0.1)
     assert "too small" in place(after, B4096).producers[stray.name].host_reason
+
+
+def test_a_layer_norm_stays_in_float():
+    n, mean = Net(1, 32, 32, 32), ops.Reduce(ops.Reduction.MEAN, (3,))
+    features = n.conv(n.x, 32)
+    centred = n.binary("sub", features, n(mean, features))
+    deviation = n(F.SQRT, n.scale(n(mean, n(ops.Mul(), centred, centred)), 1, 1e-5))
+    legal, applied = legalize(n.finish(n.binary("div", centred, deviation)), B4096)
+    assert applied == ()
+    assert kinds(split(place(legal, B4096))[0].graph) == "conv"
+
+
+def test_a_sigmoid_gate_is_as_close_as_its_rule_says():
+    n = Net(1, 1, 1, 2001)
+    gate = n(F.SIGMOID, n.x)
+    legal, _ = legalize(n.finish(n.conv(n(ops.Mul(), n(ops.Reshape(gate.shape), gate), n.x))), B4096)
+    x = np.linspace(-20, 20, 2001).reshape(n.x.shape)
+    found = FloatRunner(legal, [gate.name], threads=1)({"x": x})[gate.name]
+    assert 0.001 < abs(found - 1 / (1 + np.exp(-x))).max() < 0.0051
 
 
 def test_a_product_of_scores_keeps_its_sigmoids():
