@@ -110,10 +110,13 @@ def _pair(pair: ops.Pair) -> str:
     return f"{pair[1]}x{pair[0]}"
 
 
-@_limit(OPERATORS, "tensors of one image, with at most three more axes")
+@_limit(OPERATORS, "tensors with a first axis of 1, and at most three more")
 def _rank(op: ops.Op, case: Case) -> object:
-    shapes = [tensor.shape for tensor in (*case.inputs, case.output)]
-    return next((f"the shape {shape}" for shape in shapes if any(size != 1 for size in shape[:-3])), None)
+    # VART overwrites the first axis of an input or output with the batch size.
+    for shape in (tensor.shape for tensor in (*case.inputs, case.output)):
+        if set(shape[:1] + shape[:-3]) != {1}:
+            return f"the shape {shape}"
+    return None
 
 
 @_limit(_FILTERS, "one group, or one group per channel")
@@ -184,7 +187,7 @@ def _window_depth(op: ops.Filter | ops.Pool, case: Case) -> object:
 
 
 class _Walk(NamedTuple):
-    """The window of the instructions that run a layer, and the words of a pixel that they must read at once."""
+    """The window of a layer's instructions, and the words of a pixel that they must read at once."""
 
     kernel: ops.Pair
     stride: ops.Pair

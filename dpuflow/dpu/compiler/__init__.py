@@ -4,6 +4,7 @@ from dpuflow.dpu import isa
 from dpuflow.dpu.compiler.addresses import lay_out
 from dpuflow.dpu.compiler.emission import emit
 from dpuflow.dpu.compiler.handshake import synchronise
+from dpuflow.dpu.compiler.lowering import lower
 from dpuflow.dpu.compiler.search import best_schedule, plain_schedule
 from dpuflow.dpu.limits import refusal
 from dpuflow.dpu.program import Port, Program
@@ -19,8 +20,8 @@ def compile_graph(graph: Graph, target: Target, plain: bool = False) -> Program:
     for node in graph.nodes:
         if reason := refusal(node, graph, target):
             raise InputError(f"{graph.name}: layer '{node.origin}' cannot run on {target.name}: {reason}")
-    network, schedule = (plain_schedule if plain else best_schedule)(graph, target)
-    steps = synchronise(schedule)
+    network = lower(graph, target, balance=not plain)
+    steps = synchronise(plain_schedule(network) if plain else best_schedule(network))
     layout = lay_out(steps, (*network.inputs.values(), *network.outputs.values()))
     instructions, origins = emit(steps, layout.addresses, target)
     inputs, outputs = (

@@ -1,5 +1,6 @@
 """Spells a schedule's steps as instructions."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from dpuflow.dpu import isa
 from dpuflow.dpu.compiler.ddr import Storage, View
 from dpuflow.dpu.compiler.handshake import Step
-from dpuflow.dpu.compiler.layers import Bank, Conv, Elementwise
+from dpuflow.dpu.compiler.layers import Bank, Conv, Elementwise, Move, Rearrange
 from dpuflow.dpu.compiler.ranges import chunks
 from dpuflow.dpu.compiler.scheduling.commands import Compute, Place, TableLoad, Transfer
 from dpuflow.dpu.isa import Opcode, Queue
@@ -18,6 +19,8 @@ Instruction = tuple[Opcode, dict[str, int]]
 
 _BASES = ("bank_addr_in", "bank_addr_in_1", "bank_addr_in_2", "bank_addr_in_3")
 _INITS = (Opcode.CONVINIT, Opcode.ALUINIT, Opcode.ELEWINIT)
+_SHIFT_TO_ZERO = 24
+"""Eight bits to the right, which rounds every int8 to 0."""
 _LONGEST_MOVE = isa.largest(Opcode.LOAD, "length")
 _LONGEST_DDR_STEP = isa.largest(Opcode.LOAD, "jump_read")
 _LONGEST_BANK_STEP = isa.largest(Opcode.LOAD, "jump_write")
@@ -58,6 +61,8 @@ class _Speller:
                 return self._transfer(work, step.queue is Queue.LOAD)
             case Compute(layer=Conv()):
                 return self._conv(work)
+            case Compute(layer=Rearrange() as layer):
+                return self._rearrange(work, layer.moves)
             case Compute(layer=Elementwise() as layer):
                 return self._elementwise(work, layer.shifts)
         return self._alu(work)
@@ -217,32 +222,61 @@ class _Speller:
 
     def _elementwise(self, work: Compute, shifts: tuple[int, ...]) -> Iterator[Instruction]:
         """Rows that share a bank in the output are made in separate passes, which skip banks as they read."""
-        layer, output, column = work.layer, work.output, work.columns[0]
-        shared = output.block.window.buffer.rows_per_bank
+        layer, column = work.layer, work.columns[0]
+        shared = work.output.block.window.buffer.rows_per_bank
         most = max(1, min(self._target.alu_rows, self._tile // shared))
         for rows in (run for phase in range(shared) for run in chunks(work.rows[phase::shared], most)):
             for number, ((place,), operand) in enumerate(zip(work.inputs, layer.inputs, strict=True)):
-                yield (
-                    Opcode.ELEWINIT,
-                    {
-                        "id": number,
-                        "bank_id_in": self._bank(place, rows[0]),
-                        "bank_addr_in": self._address(place, rows[0], column, operand.words.start),
-                        "jump_read": len(place.block.window.words),
-                        "jump_bank": shared if len(rows) > 1 else 1,
-                        "shift_read": shifts[number],
-                    },
-                )
+                own = {
+                    "id": number,
+                    "jump_bank": shared if len(rows) > 1 else 1,
+                    "shift_read": shifts[number],
+                }
+                yield Opcode.ELEWINIT, self._operand(place, rows[0], column, operand.words) | own
+            yield Opcode.ELEW, self._result(work, rows[0], work.columns, len(rows)) | dict(layer.fields)
+
+    def _rearrange(self, work: Compute, moves: tuple[Move, ...]) -> Iterator[Instruction]:
+        """Moves that differ only in going from and to the next bank share an instruction."""
+        buffer, words = work.layer.inputs[0]
+        places = {place.block.line: place for place in work.inputs[0]}
+        runs: dict[tuple[int, ...], list[list[tuple[int, Move, dict[str, int]]]]] = defaultdict(list)
+        for move in sorted(moves, key=lambda move: move.row):
+            place = places[move.source_row // (self._tile * buffer.rows_per_bank)]
+            operand = self._operand(place, move.source_row, move.source_column, words)
+            bank, address = (
+                self._bank(work.output, move.row),
+                self._address(work.output, move.row, move.columns[0], 0),
+            )
+            alike = runs[
+                operand["bank_id_in"] - bank, operand["bank_addr_in"], address, len(move.columns), move.zero
+            ]
+            if not (alike and alike[-1][-1][0] == bank - 1 and len(alike[-1]) < self._target.alu_rows):
+                alike.append([])
+            alike[-1].append((bank, move, operand))
+        for run in (run for alike in runs.values() for run in alike):
+            _, move, operand = run[0]
+            yield Opcode.ELEWINIT, operand
             yield (
                 Opcode.ELEW,
-                {
-                    "bank_id_out": self._bank(output, rows[0]),
-                    "bank_addr_out": self._address(output, rows[0], column, layer.output.words.start),
-                    "jump_write": len(output.block.window.words),
-                    "length": len(work.columns),
-                    "channel_group": len(layer.output.words),
-                    "num": len(layer.inputs),
-                    "valid_pixel_parallel": len(rows),
-                    **layer.fields,
-                },
+                self._result(work, move.row, move.columns, len(run))
+                | {"shift_write": move.zero * _SHIFT_TO_ZERO},
             )
+
+    def _operand(self, place: Place, row: int, column: int, words: range) -> dict[str, int]:
+        return {
+            "bank_id_in": self._bank(place, row),
+            "bank_addr_in": self._address(place, row, column, words.start),
+            "jump_read": len(place.block.window.words),
+        }
+
+    def _result(self, work: Compute, row: int, columns: range, rows: int) -> dict[str, int]:
+        words = work.layer.output.words
+        return {
+            "bank_id_out": self._bank(work.output, row),
+            "bank_addr_out": self._address(work.output, row, columns[0], words.start),
+            "jump_write": len(work.output.block.window.words),
+            "length": len(columns),
+            "channel_group": len(words),
+            "num": len(work.inputs),
+            "valid_pixel_parallel": rows,
+        }

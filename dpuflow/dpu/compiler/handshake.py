@@ -59,7 +59,7 @@ def synchronise(schedule: Schedule) -> list[Step]:
 
 
 def _add(tokens: list[_Token], token: _Token, most: int) -> None:
-    """Where the counter would pass `most`, the last taker waits for the new giver instead, which comes before it."""
+    """Where the counter would pass `most`, the last taker waits for the new giver, which precedes it."""
     if 0 < most <= len(tokens) and tokens[-most].taker > token.giver:
         tokens[-1] = _Token(token.giver, tokens[-1].taker)
     else:

@@ -16,7 +16,7 @@ from dpuflow.graph import Tensor
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """A feature map in the form that it has in the banks. Lanes that hold no channel hold any defined value."""
+    """A feature map as it lies in the banks. Lanes without a channel hold any defined value."""
 
     height: int
     width: int
@@ -136,6 +136,23 @@ class Elementwise(Layer):
 
 class Copy(Elementwise):
     """Becomes a LOAD if its source is not on the chip when it runs."""
+
+
+class Move(NamedTuple):
+    """Part of an output row, and where in the input it starts."""
+
+    row: int
+    columns: range
+    source_row: int
+    source_column: int
+    zero: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rearrange(Layer):
+    queue = Queue.MISC
+
+    moves: tuple[Move, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

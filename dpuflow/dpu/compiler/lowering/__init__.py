@@ -7,6 +7,6 @@ from dpuflow.dpu.target import Target
 from dpuflow.graph import Graph
 
 
-def lower(graph: Graph, target: Target, lending: float) -> Network:
-    """`lending` scales how much depthwise work goes to CONV: 0 is none, 1 is what balances the two units."""
-    return coalesce(Lowering(graph, target, lending).network())
+def lower(graph: Graph, target: Target, balance: bool) -> Network:
+    """With `balance`, CONV takes on depthwise work where the ALU would hold it up."""
+    return coalesce(Lowering(graph, target, balance).network())

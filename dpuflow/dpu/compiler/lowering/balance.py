@@ -7,7 +7,7 @@ from dpuflow.dpu.target import Target
 from dpuflow.graph import Node, ops
 
 
-def conv_shares(nodes: Sequence[Node], target: Target, lending: float) -> dict[Node, float]:
+def conv_shares(nodes: Sequence[Node], target: Target) -> dict[Node, float]:
     """A depthwise layer can overlap with half of the work between it and each of its neighbours."""
     loads = [_cycles(node, target) for node in nodes]
     found = [
@@ -25,7 +25,7 @@ def conv_shares(nodes: Sequence[Node], target: Target, lending: float) -> dict[N
         # A diagonal kernel is mostly zeros, which a small map has no time to load.
         worth_loading = -(-height // target.conv_rows) * width > target.word_bytes
         balanced = (on_alu + before + after) / (on_alu + on_alu / speedup)
-        shares[nodes[index]] = min(max(lending * balanced, 0), 1) * worth_loading
+        shares[nodes[index]] = min(max(balanced, 0), 1) * worth_loading
     return shares
 
 

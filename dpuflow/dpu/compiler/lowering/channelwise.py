@@ -43,7 +43,8 @@ def _pool_shift(right: int) -> int:
 
 
 def _pool(builder: Builder, value: Value, window: Window, fields: Mapping[str, int]) -> Value:
-    stage, parts = builder.new_stage(), _parts(builder, builder.aligned(value), window)
+    parts = _parts(builder, builder.aligned(value), window)
+    stage = builder.new_stage()
     return Value(tuple(_layer(builder, Alu, piece, window, stage, fields) for _, piece in parts))
 
 

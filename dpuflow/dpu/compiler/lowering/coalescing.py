@@ -63,7 +63,7 @@ class _Edit:
             for writer in writers:
                 self._redirect(writer, source, destination)
             self._replace(copy, [])
-            self._reroute([layer for layer in self._readers(source)], source, destination)
+            self._reroute(self._readers(source), source, destination)
         elif destination == Operand.whole(destination.buffer) and destination.buffer.rows_per_bank == 1:
             readers = self._readers(destination)
             if all(self._can_read(layer, destination, source) for layer in readers):

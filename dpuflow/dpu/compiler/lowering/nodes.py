@@ -1,4 +1,4 @@
-"""Walks the graph. Arithmetic becomes layers at once; what only moves data waits until its reader is known."""
+"""Walks the graph. Arithmetic becomes layers at once; what only moves data waits for its reader."""
 
 from dpuflow.dpu.compiler.ddr import WHOLE, Area, Extent, Region, View
 from dpuflow.dpu.compiler.layers import Network, Walk
@@ -51,11 +51,11 @@ def _depth_first(graph: Graph) -> list[Node]:
 
 
 class Lowering:
-    def __init__(self, graph: Graph, target: Target, lending: float) -> None:
+    def __init__(self, graph: Graph, target: Target, balance: bool) -> None:
         self._graph = graph
         self._builder = Builder(target)
         self._nodes = _depth_first(graph)
-        self._conv_shares = conv_shares(self._nodes, target, lending)
+        self._conv_shares = conv_shares(self._nodes, target) if balance else {}
         self._values: dict[str, Value] = {}
         self._phases: dict[str, list[tuple[Value, Region]]] = {}
 

@@ -11,6 +11,9 @@ from dpuflow.dpu.compiler.scheduling.commands import Command
 from dpuflow.dpu.compiler.scheduling.tasks import Block
 from dpuflow.dpu.target import BANK_DEPTH
 
+_SPLIT_PRICE = 0.3
+"""For each word of a block that cuts a gap in two."""
+
 
 @dataclass(eq=False, slots=True)
 class Stretch:
@@ -35,16 +38,21 @@ class FeatureBanks:
         self.stretches = [Stretch(0, BANK_DEPTH)]
 
     def best_offer(
-        self, size: int, eviction: Callable[[Stretch], tuple[float, float]], waiting: Callable[[float], float]
+        self,
+        size: int,
+        eviction: Callable[[Stretch, Block], tuple[float, float]],
+        waiting: Callable[[float], float],
     ) -> Offer:
-        """`eviction` gives the price of emptying a stretch and when it would be free; `waiting` prices that time."""
+        """`eviction` gives the price of emptying a stretch, and when it is free. `waiting` prices that."""
         stretches = self.stretches
-        terms = [eviction(stretch) if stretch.block else (0.0, stretch.moment) for stretch in stretches]
+        terms = [
+            eviction(stretch, stretch.block) if stretch.block else (0.0, stretch.moment)
+            for stretch in stretches
+        ]
         best = Offer(inf, 0, 0)
         for first in range(len(stretches)):
-            # Starting inside a gap would cut it in two.
             price = (
-                SPLIT[0]
+                _SPLIT_PRICE
                 * size
                 * (len(stretches) > 1 and not stretches[first - 1].block and not stretches[first].block)
             )
@@ -71,9 +79,6 @@ class FeatureBanks:
             kept.insert(0, Stretch(address, spare, None, taken[-1].users, taken[-1].moment))
         self.stretches = [*kept, stretch]
         return stretch, [user for old in taken for user in old.users]
-
-
-SPLIT = [0.3]
 
 
 @dataclass(eq=False)

@@ -17,7 +17,13 @@ from dpuflow.dpu.forms import BANK_GROUPS
 from dpuflow.dpu.isa import Queue
 from dpuflow.dpu.target import Target
 
-K = dict(lead=3000, wait=0.5, evict=0.4, soon=2000, commit=0.5, loadlead=1.0)
+# Prices and times are in cycles. The results change by under 2% when one of these is halved or doubled.
+_LEAD = 4000
+"""Words should have been free for this long, or their next writer cannot run ahead of the other queues."""
+_WAITING_PRICE = 0.5
+_EVICTION_PRICE = 0.4
+"""Of a cycle spent moving a block that is not needed soon."""
+_CROWDING_PRICE = 0.5
 
 
 @dataclass(eq=False, slots=True)
@@ -61,10 +67,8 @@ class Chip:
         origin: str,
         blocks: Iterable[Block] = (),
     ) -> Command:
-        if queue is Queue.SAVE:
-            moment = max(command.moment for command in after) + cycles
-        else:
-            moment = self.clock
+        # A SAVE can go as soon as its data is made, however late it is asked for.
+        moment = max(command.moment for command in after) + cycles if queue is Queue.SAVE else self.clock
         command = Command(queue, after, work, cycles, origin, moment)
         self.commands.append(command)
         for block in blocks:
@@ -160,14 +164,14 @@ class Chip:
     def _admit(self, block: Block, pinned: list[Block], loaded: bool) -> bool:
         if self._states[block].place:
             return True
-        lead = K["lead"] + loaded * K["loadlead"] * block.size * self._target.conv_rows
+        lead = _LEAD + loaded * block.size * self._target.conv_rows
 
         def waiting(moment: float) -> float:
             age = self.clock - moment
-            return K["wait"] * (lead * lead / (lead + 3 * age) if age > 0 else lead - age)
+            return _WAITING_PRICE * (lead * lead / (lead + 3 * age) if age > 0 else lead - age)
 
-        def eviction(stretch: Stretch) -> tuple[float, float]:
-            return (inf, inf) if stretch.block in pinned else self._eviction(stretch)
+        def eviction(stretch: Stretch, holder: Block) -> tuple[float, float]:
+            return (inf, inf) if holder in pinned else self._eviction(stretch, self._states[holder])
 
         window = block.window
         groups = [self._sliding[window][0]] if window in self._sliding else range(len(self._groups))
@@ -185,14 +189,13 @@ class Chip:
             for w, (own, _) in self._sliding.items()
             if own == group
         )
-        return K["commit"] * words * self._target.conv_rows
+        return _CROWDING_PRICE * words * self._target.conv_rows
 
-    def _eviction(self, stretch: Stretch) -> tuple[float, float]:
-        state = self._states[stretch.block]
+    def _eviction(self, stretch: Stretch, state: _State) -> tuple[float, float]:
         moving = stretch.size * self._target.conv_rows
         unsaved = [patch.writer.moment for patch in state.patches if patch.writer and not patch.view]
-        urgency = 1 + (K["soon"] + 2 * moving) / (state.uses[0] - self.clock + 500) * 4
-        price = K["evict"] * moving * (1 + bool(unsaved)) * urgency
+        urgency = 1 + 2 * (_LEAD + 4 * moving) / (state.uses[0] - self.clock + _LEAD / 8)
+        price = _EVICTION_PRICE * moving * (1 + bool(unsaved)) * urgency
         return price, max(stretch.moment, max(unsaved, default=-inf) + moving)
 
     def _take(self, block: Block, group: int, offer: Offer) -> None:

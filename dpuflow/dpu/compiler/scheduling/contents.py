@@ -9,7 +9,7 @@ from dpuflow.dpu.compiler.scheduling.commands import Command
 
 @dataclass(eq=False, slots=True)
 class Patch:
-    """The part of a block that one task gives. It is on the chip if it has a writer, in DDR if it has a view."""
+    """One task's part of a block. It is on the chip if it has a writer, and in DDR if it has a view."""
 
     rows: range
     columns: range

@@ -1,7 +1,7 @@
 """Chooses the groups: a shortest path over rough prices for every run of stages."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import ceil, inf
 from typing import NamedTuple
@@ -17,8 +17,8 @@ _MOST_LAYERS = 400
 _MOST_STRIPS = 12
 _WAITING_WORDS = 700
 """A result of this size usually stays on the chip until the next group reads it."""
-_OVERLAP_LOSS = 0.1
-_DDR_PRICE = 0.25
+_OVERLAP_LOSS = 0.25
+"""The share of the less busy unit's work that does not hide behind the other's."""
 _GROUP_PRICE = 300
 
 
@@ -27,6 +27,8 @@ class Room(NamedTuple):
 
     features: int
     weights: int
+    ddr_price: float
+    """Of a cycle of traffic, even one that overlaps with arithmetic."""
 
 
 class _Price(NamedTuple):
@@ -48,14 +50,16 @@ class _Price(NamedTuple):
             self.weights > room.weights or (strips > 1 and spare < room.features / 4)
         ):
             return inf, Cut(self.stages, strips)
-        busy = {queue: self.cycles[queue] + (strips - 1) * self.halo_cycles[queue] for queue in Queue}
+        busy: dict[Queue, float] = {
+            queue: self.cycles[queue] + (strips - 1) * self.halo_cycles[queue] for queue in Queue
+        }
         traffic = busy[Queue.LOAD] + busy[Queue.SAVE] - (strips == 1) * self.waiting_traffic
         if strips == 1:
             busy[Queue.LOAD] -= self.waiting_traffic / 2
             busy[Queue.SAVE] -= self.waiting_traffic / 2
         busy[Queue.LOAD] += self.table_cycles
         work = max(busy.values()) + _OVERLAP_LOSS * min(busy[Queue.CONV], busy[Queue.MISC])
-        return work + _DDR_PRICE * traffic + _GROUP_PRICE * strips, Cut(self.stages, strips)
+        return work + room.ddr_price * traffic + _GROUP_PRICE * strips, Cut(self.stages, strips)
 
 
 @dataclass
@@ -183,17 +187,25 @@ class _Pricer:
 
 class Cutter:
     def __init__(self, network: Network) -> None:
-        self._prices = [list(_runs_ending_at(network, last)) for last in range(len(network.stages))]
+        self._prices = [
+            price for last in range(len(network.stages)) for price in _runs_ending_at(network, last)
+        ]
 
     def cuts(self, room: Room) -> tuple[Cut, ...]:
-        best: list[tuple[float, tuple[Cut, ...]]] = [(0.0, ())]
-        for prices in self._prices:
-            choices = (price.choose(room) for price in prices)
-            total, cut = min(
-                ((best[cut.stages.start][0] + cost, cut) for cost, cut in choices), key=lambda c: c[0]
-            )
-            best.append((total, (*best[cut.stages.start][1], cut)))
-        return best[-1][1]
+        return cheapest_path(price.choose(room) for price in self._prices)
+
+
+def cheapest_path(priced: Iterable[tuple[float, Cut]]) -> tuple[Cut, ...]:
+    """The cuts that cover all the stages at the lowest total price."""
+    totals, last_cuts = {0: 0.0}, {}
+    for price, cut in sorted(priced, key=lambda choice: choice[1].stages.stop):
+        total = totals.get(cut.stages.start, inf) + price
+        if total < totals.get(cut.stages.stop, inf):
+            totals[cut.stages.stop], last_cuts[cut.stages.stop] = total, cut
+    path = [last_cuts[max(last_cuts)]]
+    while path[-1].stages.start:
+        path.append(last_cuts[path[-1].stages.start])
+    return tuple(reversed(path))
 
 
 def plain_cuts(network: Network) -> tuple[Cut, ...]:

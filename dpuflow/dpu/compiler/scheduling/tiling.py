@@ -4,17 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from dpuflow.dpu.compiler.ddr import Area, View
-from dpuflow.dpu.compiler.layers import Buffer, Layer, Load, Operand, Store
-from dpuflow.dpu.compiler.ranges import common, covering
+from dpuflow.dpu.compiler.layers import Buffer, Conv, Layer, Load, Operand, Store, Walk
+from dpuflow.dpu.compiler.ranges import chunks, common, covering
 from dpuflow.dpu.compiler.scheduling.costs import compute_cycles
 from dpuflow.dpu.compiler.scheduling.groups import Group, Strip
-from dpuflow.dpu.compiler.scheduling.tasks import Access, Task, Window
+from dpuflow.dpu.compiler.scheduling.stacking import Stack, best_stack
+from dpuflow.dpu.compiler.scheduling.tasks import Access, Block, Task, Window
 from dpuflow.dpu.isa import Queue
 
 
-def tile(groups: Sequence[Group]) -> list[list[Task]]:
+def tile(groups: Sequence[Group], stacking: bool) -> list[list[Task]]:
     """The tasks of each group."""
-    shared = _Shared(groups)
+    shared = _Shared(groups, stacking)
     return [
         _paced([task for strip in group.strips for task in _Tiler(strip, shared).tasks()]) for group in groups
     ]
@@ -31,7 +32,14 @@ def _paced(tasks: list[Task]) -> list[Task]:
 class _Shared:
     """What passes between groups: on the chip if both lay a buffer out alike, and else through DDR."""
 
-    def __init__(self, groups: Sequence[Group]) -> None:
+    def __init__(self, groups: Sequence[Group], stacking: bool) -> None:
+        self.stacking = stacking
+        self.stacks: dict[tuple[Stack, tuple[Block, ...]], Window] = {}
+        self.conv_words: Counter[tuple[tuple[Operand, ...], Walk, Walk]] = Counter()
+        for layer in groups[0].network.layers:
+            self.conv_words[layer.inputs, layer.rows, layer.columns] += len(layer.output.words) * isinstance(
+                layer, Conv
+            )
         self.windows: dict[tuple[Buffer, range, Strip | None], Window] = {}
         self.done: set[tuple[Layer, int, Window]] = set()
         self.exports: dict[Group, dict[Store, list[Layer]]] = {}
@@ -145,7 +153,7 @@ class _Tiler:
     def _pull(self, layer: Layer, tile: int) -> None:
         output = self._window(layer.output.buffer)
         if (layer, tile, output) in self._shared.done:
-            return
+            return None
         self._shared.done.add((layer, tile, output))
         made, read = self._rows(layer, tile)
         for source in self._sources[layer]:
@@ -156,11 +164,38 @@ class _Tiler:
             self._access(self._window(buffer), read, layer.columns.reads(columns, buffer.width), words)
             for buffer, words in layer.inputs
         )
+        write = self._access(output, made, columns, layer.output.words)
+        if self._shared.stacking and isinstance(layer, Conv) and len(made) < self._tile:
+            sharing = self._shared.conv_words[layer.inputs, layer.rows, layer.columns]
+            if stack := best_stack(layer, made, columns, sharing, self._target):
+                return self._add_stacked(layer, stack, reads[0], write)
+        return self._add(layer, reads, write)
+
+    def _add(self, layer: Layer, reads: tuple[Access, ...], write: Access) -> None:
         moves = isinstance(layer, Load | Store)
-        cycles = 0 if moves else compute_cycles(layer, len(made), len(columns), self._target)
-        self._tasks.append(
-            Task(layer, reads, self._access(output, made, columns, layer.output.words), cycles, 0)
+        cycles = 0 if moves else compute_cycles(layer, len(write.rows), len(write.columns), self._target)
+        self._tasks.append(Task(layer, reads, write, cycles, 0))
+
+    def _add_stacked(self, layer: Layer, stack: Stack, read: Access, write: Access) -> None:
+        passes, key = list(chunks(range(len(stack.pieces)), self._tile)), (stack, read.blocks)
+        if key not in self._shared.stacks:
+            stacked = self._shared.stacks[key] = _whole(stack.input_buffer())
+            for slots in passes:
+                stacker = stack.stacker(layer.origin, stacked.buffer, slots)
+                self._add(stacker, (read,), self._access_rows(stacked, stack.input_rows(slots)))
+        stacked = self._shared.stacks[key]
+        conv = stack.convolution(layer, stacked.buffer)
+        made = _whole(conv.output.buffer)
+        for slots in passes:
+            self._add(
+                conv, (self._access_rows(stacked, stack.input_rows(slots)),), self._access_rows(made, slots)
+            )
+        self._add(
+            stack.unstacker(layer, conv.output), (self._access_rows(made, range(made.buffer.height)),), write
         )
+
+    def _access_rows(self, window: Window, rows: range) -> Access:
+        return self._access(window, rows, window.columns, window.words)
 
     def _window(self, buffer: Buffer) -> Window:
         key = (buffer, self._group.words[buffer], self._strip if self._group.cut.strips > 1 else None)
@@ -172,3 +207,7 @@ class _Tiler:
         blocks = tuple(map(window.block, covering(rows, self._tile * window.buffer.rows_per_bank)))
         window.is_sliding |= len(blocks) > 1
         return Access(blocks, rows, columns, words)
+
+
+def _whole(buffer: Buffer) -> Window:
+    return Window(buffer, range(buffer.width), range(buffer.words))
