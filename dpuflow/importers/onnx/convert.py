@@ -121,6 +121,8 @@ def _array(tensor: onnx.TensorProto) -> np.ndarray:
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.SparseTensorProto):
+        raise Unsupported("holds a sparse tensor, and dpuflow reads dense ones")
     if isinstance(value, onnx.TensorProto):
         return _array(value)
     return value.decode() if isinstance(value, bytes) else value

@@ -28,7 +28,7 @@ OPERATOR = re.compile(
     r"|_operator\.(?:getitem|add|sub|mul|floordiv|truediv|mod|pow|neg|eq|ne|lt|le|gt|ge|and_|or_)"
 )
 EXPRESSION = re.compile(r"(?:[A-Z][A-Za-z]*+|floor|ceiling|'[a-z]{0,3}[\d.e+-]++'|[a-z]++=|-?\d++|[(), ])*+")
-NAME = re.compile(r"[\w.,@+> -]*")
+NAME = re.compile(r"[\w.,@+>/ -]*")
 MODULE_STACK = re.compile(r"[\w.,;@<>-]*")
 PATTERNS = {"target": OPERATOR, "as_operator": OPERATOR, "expr_str": EXPRESSION}
 

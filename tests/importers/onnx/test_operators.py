@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -6,6 +8,7 @@ from dpuflow.errors import InputError
 from dpuflow.importers.onnx import import_proto
 from dpuflow.importers.onnx.operators import CONVERTERS
 from dpuflow.importers.onnx.operators.arithmetic import FUNCTIONS
+from tests import needs
 from tests.importers.onnx.compare import checked_import, model_of
 
 POSITIVE = "e = Exp(x) "
@@ -187,3 +190,8 @@ def test_what_cannot_be_read_is_refused_with_its_layer(body, reason):
     model.graph.node[0].name = "neck.3"
     with pytest.raises(InputError, match=f"net.onnx: layer 'neck.3'.*{reason}"):
         import_proto(model, "net.onnx")
+
+
+def test_the_manual_lists_every_operator():
+    manual = (needs.ROOT / "docs/own-model.md").read_text(encoding="utf-8")
+    assert set(CONVERTERS) <= set(re.findall(r"\w+", manual))
