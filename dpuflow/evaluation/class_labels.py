@@ -12,7 +12,8 @@ from dpuflow.evaluation.pairing import pair_pictures
 from dpuflow.images import IMAGE_SUFFIXES, find_images
 from dpuflow.settings import read_text
 
-_ENTRY = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))[\s,;]+(.+)", re.IGNORECASE)
+_PICTURE = rf".+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
+_CLASS_COLUMNS = ("label", "class", "category")
 
 
 def read_classes(labels: Path, images: Path, classes: Sequence[str]) -> Dataset:
@@ -45,14 +46,27 @@ def _folders(labels: Path) -> list[tuple[str, str]]:
 
 
 def _lines(labels: Path) -> list[tuple[str, str]]:
-    entries = []
-    lines = [(number, line.strip()) for number, line in enumerate(read_text(labels).splitlines(), 1)]
-    for index, (number, line) in enumerate(
-        (n, line) for n, line in lines if line.strip(",;") and line[0] != "#"
-    ):
-        unquoted = ",".join(next(csv.reader([line]))) if '"' in line else line
-        if match := _ENTRY.fullmatch(unquoted):
-            entries.append((match[1], match[2]))
-        elif index:  # the first line may be a header
-            raise InputError(f"{labels}, line {number}: needs a picture's file name and then its class")
+    entries, header = [], list[str]()
+    for number, line in enumerate(read_text(labels).splitlines(), 1):
+        cells = [cell.strip() for cell in _cells(line.strip(" "))]
+        if not any(cells) or line.startswith("#"):
+            continue
+        pictures = [cell for cell in cells if re.fullmatch(_PICTURE, cell, re.IGNORECASE)]
+        if not pictures and not entries:
+            header = [cell.lower() for cell in cells]
+            continue
+        titled = [cell for title, cell in zip(header, cells, strict=False) if title in _CLASS_COLUMNS]
+        names = [cell for cell in titled or cells if cell and cell not in pictures]
+        if len(pictures) != 1 or len(names) != 1:
+            raise InputError(f"{labels}, line {number}: needs one picture's file name and one class")
+        entries.append((pictures[0], names[0]))
+    if not entries:
+        raise InputError(f"{labels}: lists no picture with its class")
     return entries
+
+
+def _cells(line: str) -> Sequence[str]:
+    if spaced := re.fullmatch(rf"({_PICTURE}) +([^,;].*)", line, re.IGNORECASE):
+        return spaced.groups()
+    separator = re.search(r"[,;\t]", line)
+    return next(csv.reader([line], delimiter=separator[0], skipinitialspace=True)) if separator else [line]

@@ -160,7 +160,12 @@ def test_a_broken_data_yaml_is_refused(text, cause):
 
 @pytest.mark.parametrize(
     "text",
-    ["a.jpg 2\nb.PNG 0\n", 'file,label\r\n"a.jpg","Traffic light"\r\nb.PNG,person\r\n,', "a.jpg;2\nb.PNG;0"],
+    [
+        "a.jpg 2\nb.PNG 0\n",
+        'file,label\r\n"a.jpg","Traffic light"\r\nb.PNG,person\r\n,',
+        "0;b.PNG;\n2;a.jpg;",
+        "id\tfile\tClass\n7\ta.jpg\t2\n8\tb.PNG\t0",
+    ],
 )
 def test_a_classifiers_list(text):
     write({"list.csv": text})
