@@ -46,7 +46,7 @@ def _folders(labels: Path) -> list[tuple[str, str]]:
 
 
 def _lines(labels: Path) -> list[tuple[str, str]]:
-    entries, header = [], list[str]()
+    entries, header = list[tuple[str, str]](), list[str]()
     for number, line in enumerate(read_text(labels).splitlines(), 1):
         cells = [cell.strip() for cell in _cells(line.strip(" "))]
         if not any(cells) or line.startswith("#"):
