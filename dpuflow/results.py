@@ -1,0 +1,207 @@
+"""The result file of a benchmark. `bench` writes it; `report` and `study` read it.
+
+Every figure has a `kind`. "measured": a real machine gave it. "simulated": a stand-in gave it, which is
+exact for accuracy and meaningless for time and power. "estimated": the timing model gave it.
+"""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from dpuflow.errors import InputError
+from dpuflow.settings import read_text, validated
+
+FORMAT = "dpuflow-result"
+VERSION = 1
+
+Kind = Literal["measured", "simulated", "estimated"]
+Phase = Literal["decode", "preprocess", "inference", "host", "postprocess"]
+Scope = Literal["board", "module", "chip", "cpu", "unknown"]
+"""What the summed rails feed: the whole board, a module without its carrier, a chip, or a PC's CPU."""
+Fault = Literal["interrupted", "link", "aborted", "disk_full", "unreadable_image", "busy", "board"]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Timing(Record):
+    """Milliseconds for a frame. Warm-up frames are left out."""
+
+    kind: Kind
+    min: float
+    mean: float
+    median: float
+    p99: float
+    max: float
+
+    @classmethod
+    def of(cls, milliseconds: Sequence[float] | np.ndarray, kind: Kind) -> Self:
+        least, median, p99, most = np.percentile(milliseconds, (0, 50, 99, 100)).round(4).tolist()
+        mean = round(float(np.mean(milliseconds)), 4)
+        return cls(kind=kind, min=least, mean=mean, median=median, p99=p99, max=most)
+
+
+class Power(Record):
+    kind: Kind
+    scope: Scope
+    rails: tuple[str, ...]
+    """Those that were summed."""
+    unreadable_rails: tuple[str, ...] = ()
+    """Those that belong in the sum, and are missing from it."""
+    idle_watts: Positive | None
+    watts: Positive
+    joules_per_frame: float
+    fps_per_watt: float
+    trace: tuple[tuple[float, float], ...]
+    """(seconds, watts) at 40 Hz. Second 0 is the start of the run; the idle samples come before it."""
+
+
+class Health(Record):
+    """Sampled once a second during a run. None where the board does not tell."""
+
+    throttled: bool | None = None
+    lowest_cpu_mhz: float | None = None
+    hottest_celsius: float | None = None
+
+
+class Run(Record):
+    """One pass over the images, with one number of streams."""
+
+    streams: int
+    workers: int
+    batch: int
+    threads_per_worker: int
+    frames: int
+    kind: Kind
+    """Of `fps`, `latency` and `latencies_ms`."""
+    fps: float
+    """Frames over the wall time, which includes decoding the files."""
+    latency: Timing
+    """From a decoded image to its prediction: every phase but "decode"."""
+    phases: dict[Phase, Timing]
+    latencies_ms: tuple[float, ...]
+    """Of each frame, in the order of the images."""
+    detections: int
+    """In all frames."""
+    power: Power | None = None
+    """None where there is no sensor."""
+    health: Health = Health()
+
+
+class Accuracy(Record):
+    kind: Kind
+    images: int
+    metric: str
+    """The key of the headline score."""
+    scores: dict[str, float]
+    """In points: "ap", "ap50" and "ap75", or "top1" and "top5"."""
+    by_class: dict[str, float] = Field(default_factory=dict)
+
+
+class DataSet(Record):
+    """Results are comparable only if the digests are equal."""
+
+    name: str
+    images: int
+    digest: str
+    """Of the images' contents, whatever their names and order."""
+    labels_digest: str | None = None
+
+
+class ThresholdsRecord(Record):
+    confidence: float
+    nms: float
+    limit: int
+
+
+class DpuFacts(Record):
+    fingerprint: str
+    cores: int
+    clock_mhz: float | None = None
+
+
+class System(Record):
+    """The machine that ran the benchmark."""
+
+    host: str
+    """As it was given to --on."""
+    virtual: bool = False
+    """Its system files or its accelerator are stand-ins."""
+    model: str = ""
+    os: str = ""
+    machine: str = ""
+    cpu_cores: int | None = None
+    cpu_mhz: float | None = None
+    governor: str | None = None
+    power_mode: str | None = None
+    max_performance: bool = False
+    dpu: DpuFacts | None = None
+    kernels: str | None = None
+    """Which host code ran: "c+openmp", "c" or "numpy"."""
+    versions: dict[str, str] = Field(default_factory=dict)
+    peak_memory_mb: float | None = None
+
+
+class Problem(Record):
+    fault: Fault
+    message: str
+
+
+class Result(Record):
+    format: Literal["dpuflow-result"] = "dpuflow-result"
+    version: Literal[1] = 1
+    dpuflow: str
+    created: datetime
+    model: str
+    board: str
+    """The profile that the build was made for."""
+    precision: str
+    size: tuple[int, int]
+    """The input's width and height."""
+    engine: str
+    """One of "dpu", "tensorrt" or "onnx"; "exact" for a DPU build on a machine with no DPU."""
+    build_digest: str
+    """The SHA-256 of the build's manifest."""
+    data: DataSet
+    thresholds: ThresholdsRecord
+    system: System
+    runs: tuple[Run, ...]
+    accuracy: Accuracy | None = None
+    partial: bool = False
+    problem: Problem | None = None
+    """Why it is partial."""
+    notes: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _is_honest(self) -> Self:
+        if self.partial != (self.problem is not None):
+            raise ValueError("a result has a problem if it is partial, and only then")
+        figures = [self.accuracy, *self.runs]
+        timings = [own for run in self.runs for own in (run.latency, run.power, *run.phases.values())]
+        if self.system.virtual and any(own and own.kind == "measured" for own in (*figures, *timings)):
+            raise ValueError("nothing from a virtual board is measured")
+        if self.engine == "exact" and any(own and own.kind == "measured" for own in figures):
+            raise ValueError("a DPU build that ran on no DPU is not measured")
+        return self
+
+
+def read_result(path: str | Path) -> Result:
+    path = Path(path)
+    try:
+        document = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: is not valid JSON: {error}") from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError(f"{path}: is not a result of `dpuflow bench`")
+    if document.get("version") != VERSION:
+        raise InputError(
+            f"{path}: has format version {document.get('version')}, and this dpuflow reads {VERSION}"
+        )
+    return validated(document, Result, path)
