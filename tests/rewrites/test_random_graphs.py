@@ -90,7 +90,6 @@ class RandomNet(Net):
         return self(ops.Reduce(self.pick(ops.Reduction), self.pick([(1, 2), (1,), (3,), (1, 2, 3)])), x)
 
     def grow_resize(self, x):
-        x = self.conv(x, x.shape[3])  # ONNX Runtime would move a transpose through the resize, and then fail.
         factors = self.pair(1, 2, 2, 3)
         return self(
             ops.Resize((x.shape[1] * factors[0], x.shape[2] * factors[1]), self.pick(ops.Sampling)), x
