@@ -7,7 +7,7 @@ import numpy as np
 
 from dpuflow.graph import ops
 from dpuflow.quantizer.survey import Seen
-from dpuflow.quantizer.weights import Rounded, refit_and_round, round_to_nearest
+from dpuflow.quantizer.weights import Outputs, Rounded, refit_and_round, round_to_nearest
 
 _MOST_UNKNOWNS = 5000  # the memory of a refit grows with their square, and its time with their cube
 _CHUNK_VALUES = 2**23
@@ -34,37 +34,46 @@ def fit_filter(
     inputs: Sequence[np.ndarray],
     seen: Seen,
     output_gain: np.ndarray,
-    sensitivity: np.ndarray,
+    outputs: Outputs,
 ) -> Rounded:
     groups, unknowns, _ = prior.shape
     if unknowns > _MOST_UNKNOWNS:
-        total = sum(x.sum(1, dtype=float) for x, _ in _equations(op, inputs, seen, output_gain))
+        total = sum((x[:, None, :, -1] @ x)[:, 0] for _, x, _ in _equations(op, inputs, seen, output_gain))
         return round_to_nearest(prior, np.asarray(total)[:, :-1] / sum(map(len, seen.pixels)))
-    gram, moments = np.zeros((groups, unknowns, unknowns), np.float32), np.zeros(prior.shape)
-    for x, sums in _equations(op, inputs, seen, output_gain):
+    gram, moments = (
+        np.zeros((groups, unknowns, unknowns), np.float32),
+        np.zeros((2, *prior.shape), np.float32),
+    )
+    for half, x, sums in _equations(op, inputs, seen, output_gain):
         gram += x.transpose(0, 2, 1) @ x
-        moments += x.transpose(0, 2, 1) @ (sums - x @ prior)
-    return refit_and_round(prior, gram, moments, (sensitivity / output_gain**2).reshape(groups, -1))
+        moments[half] += x.transpose(0, 2, 1) @ (sums - x @ prior)
+    return refit_and_round(prior, gram, moments, outputs)
 
 
 def _equations(
     op: ops.Filter, inputs: Sequence[np.ndarray], seen: Seen, output_gain: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Some images at a time: inputs (groups, rows, unknowns) and wanted sums (groups, rows, outputs)."""
     per_image = len(seen.pixels[0]) * op.kernel[0] * op.kernel[1] * op.in_channels
     step = max(_CHUNK_VALUES // per_image, 1)
-    for first in range(0, len(inputs), step):
-        images = range(first, min(first + step, len(inputs)))
+    halves = enumerate(np.array_split(np.arange(len(inputs)), 2))
+    for half, images in (
+        (half, own[at : at + step]) for half, own in halves for at in range(0, len(own), step)
+    ):
         taps = np.concatenate([_taps(op, inputs[image], seen.pixels[image]) for image in images])
         sums = np.concatenate([seen.values(image) for image in images]) * output_gain.astype(np.float32)
+        roots = np.sqrt(np.concatenate([seen.weights[image] for image in images]))[:, None]
+        sums *= roots
         if op.is_depthwise:
             by_channel = np.ones((op.in_channels, taps.shape[1] + 1, len(taps)), np.float32)
             by_channel[:, :-1] = taps.T
-            yield by_channel.transpose(0, 2, 1), sums.T[:, :, None]
+            by_channel *= roots[:, 0]
+            yield half, by_channel.transpose(0, 2, 1), sums.T[:, :, None]
         else:
             x = np.ones((1, len(taps), taps[0].size + 1), np.float32)
             x[0, :, :-1] = taps.reshape(len(taps), -1)
-            yield x, sums[None]
+            x *= roots
+            yield half, x, sums[None]
 
 
 def _taps(op: ops.Filter, source: np.ndarray, pixels: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Quantizes node after node, carrying the calibration images through what is already quantized."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,16 +14,30 @@ from dpuflow.quantizer.profile import Profile
 from dpuflow.quantizer.running import quantized_inputs, step
 from dpuflow.quantizer.scales import Scales
 from dpuflow.quantizer.survey import Sample, Seen
-from dpuflow.quantizer.weights import round_to_nearest
+from dpuflow.quantizer.weights import Outputs, round_to_nearest
 
 
-@dataclass(frozen=True)
 class Fitter:
-    channels: Channels
-    seen: Mapping[str, Seen]
-    profile: Profile
-    scales: Scales
-    gates: Mapping[str, Gate]
+    def __init__(
+        self,
+        channels: Channels,
+        seen: Mapping[str, Seen],
+        profile: Profile,
+        scales: Scales,
+        gates: Mapping[str, Gate],
+    ) -> None:
+        self.channels, self.seen, self.profile, self.scales, self.gates = (
+            channels,
+            seen,
+            profile,
+            scales,
+            gates,
+        )
+        # The first convolution to write a class may still change its factor a little.
+        self._settled, self._nudges = scales.fixed.copy(), np.ones(channels.class_count)
+
+    def gain(self, name: str) -> np.ndarray:
+        return self.scales.gains[name] * self._nudges[self.channels.classes[name]]
 
     def fit(self, samples: Iterable[Sample], progress: Progress) -> Graph:
         """`samples` are those of the survey. With none, the trained weights are just rounded."""
@@ -37,6 +51,7 @@ class Fitter:
             progress("Quantizing", done, len(graph.nodes))
             first = len(builder.nodes)
             self._add(builder, replace(node, output=tensors[node.name]), tensors, images)
+            self._settled[self.channels.classes.get(node.name, [])] = True
             added = builder.nodes[first:]
             tensors.update((new.name, new.output) for new in added)
             if images and node.name in needed.producers:
@@ -52,12 +67,12 @@ class Fitter:
         tensors: Mapping[str, Tensor],
         images: list[dict[str, np.ndarray]],
     ) -> None:
-        op, gains = node.op, self.scales.gains
+        op = node.op
         if node.name in self.gates:
-            add_gate(builder, node, self.gates[node.name], tensors[node.inputs[0]], gains[node.inputs[0]])
+            add_gate(builder, node, self.gates[node.name], tensors[node.inputs[0]], self.gain(node.inputs[0]))
             return
         if node.host_reason is None and isinstance(op, ops.Const):
-            values = np.rint(op.value.values * gains[node.name]).clip(-128, 127).astype(np.int8)
+            values = np.rint(op.value.values * self.gain(node.name)).clip(-128, 127).astype(np.int8)
             op = ops.Const(ops.Parameter(values.reshape(node.output.shape), node.output.fix_point))
         elif node.host_reason is None and isinstance(op, ops.Filter):
             op = self._filter(
@@ -66,11 +81,16 @@ class Fitter:
         builder.nodes.append(replace(node, op=op))
 
     def _filter(self, node: Node, op: ops.Filter, inputs: list[np.ndarray]) -> ops.Filter:
-        (source,), name, gains = node.inputs, node.name, self.scales.gains
-        prior = scaled_weights(op, gains[source], gains[name])
+        (source,), name, classes = node.inputs, node.name, self.channels.classes[node.name]
+        prior = scaled_weights(op, self.gain(source), self.gain(name))
         if inputs and name not in self.channels.moved:
-            sensitivity = self.profile.sensitivity[name] * self.profile.slope[name]
-            rounded = fit_filter(op, prior, inputs, self.seen[name], gains[name], sensitivity)
+            importance = self.profile.sensitivity[name] / self.gain(name) ** 2
+            adjustable = ~self._settled[classes] & (np.bincount(classes)[classes] == 1)
+            outputs = Outputs(
+                *(x.reshape(len(prior), -1) for x in (importance, self.profile.slope[name], adjustable))
+            )
+            rounded = fit_filter(op, prior, inputs, self.seen[name], self.gain(name), outputs)
+            self._nudges[classes] *= rounded.factors
         else:
             rounded = round_to_nearest(prior)
         return with_integers(op, rounded, self.scales.fix_points[source], self.scales.fix_points[name])

@@ -7,12 +7,13 @@ import numpy as np
 
 from dpuflow.dpu.target import Target
 from dpuflow.errors import InputError
-from dpuflow.graph import Graph, ops
-from dpuflow.heads import output_ranges
-from dpuflow.model import Head
+from dpuflow.graph import Graph
+from dpuflow.heads import box_layout, output_ranges
+from dpuflow.model import DetectorHead, Head
 from dpuflow.progress import Progress, silent
 from dpuflow.quantizer.agreement import compare
 from dpuflow.quantizer.ceilings import with_ceilings
+from dpuflow.quantizer.detectors import split_heads
 from dpuflow.quantizer.fitting import Fitter
 from dpuflow.quantizer.gates import Gate, choose_gates, costliest_gates
 from dpuflow.quantizer.profile import Profile
@@ -38,6 +39,7 @@ def quantize(
     target: Target,
     head: Head | None = None,
     progress: Progress = silent,
+    original: Graph | None = None,
 ) -> Quantized:
     """Gives a fix point to every tensor that a DPU node makes or reads. `head` tells which outputs matter."""
     if not len(samples):
@@ -50,11 +52,13 @@ def quantize(
             yield samples[index]
         progress(task, len(indices), len(indices))
 
-    channels, ceilings = with_ceilings(graph)
-    seen = survey(channels, ceilings, visit("Calibrating", fitted), len(fitted))
-    profile = Profile(channels, ceilings, seen, output_ranges(head, graph) if head else {})
+    ranges = output_ranges(head, graph) if head else {}
+    layout = box_layout(head, graph) if isinstance(head, DetectorHead) else None
+    channels, ceilings = with_ceilings(split_heads(graph, ranges))
+    seen = survey(channels, ceilings, visit("Calibrating", fitted), len(fitted), layout, original)
+    profile = Profile(channels, ceilings, seen, ranges)
     scales = choose_scales(channels, ceilings, profile)
-    gates = choose_gates(channels.graph, seen, profile.sensitivity, scales.noise, target)
+    gates = choose_gates(channels.graph, seen, profile, scales, target)
     quantized = Fitter(channels, seen, profile, scales, gates).fit((samples[i] for i in fitted), progress)
     del seen
     outputs, layers = compare(graph, quantized, visit("Comparing", held_out or fitted[:_COMPARED]))
@@ -62,13 +66,14 @@ def quantize(
     return Quantized(quantized, Report(len(fitted), len(held_out), outputs, layers, approximations))
 
 
-def quantize_roughly(graph: Graph, target: Target) -> Quantized:
+def quantize_roughly(graph: Graph, target: Target, head: Head | None = None) -> Quantized:
     """From one picture of noise: useless for accuracy, and as costly to run as a real build can be."""
     rng = np.random.default_rng(0)
     noise = {tensor.name: rng.random(tensor.shape, np.float32) for tensor in graph.inputs}
-    channels, ceilings = with_ceilings(graph)
+    ranges = output_ranges(head, graph) if head else {}
+    channels, ceilings = with_ceilings(split_heads(graph, ranges))
     seen = survey(channels, ceilings, [noise], 1)
-    profile = Profile(channels, ceilings, seen, {})
+    profile = Profile(channels, ceilings, seen, ranges)
     gates = costliest_gates(channels.graph, target)
     fitter = Fitter(channels, seen, profile, choose_scales(channels, ceilings, profile), gates)
     return Quantized(fitter.fit([], silent), Report(approximations=_approximations(channels.graph, gates)))
@@ -92,12 +97,11 @@ def _choose_images(graph: Graph, count: int) -> tuple[list[int], list[int]]:
 def _approximations(graph: Graph, gates: Mapping[str, Gate]) -> tuple[Approximation, ...]:
     return tuple(
         Approximation(
-            node.origin,
-            str(node.op.function),
-            gate.ramps.shape[1],
-            round(float(np.sqrt(gate.errors.mean())), 4),
+            graph.producers[name].origin,
+            str(gate.function),
+            gate.form,
+            round(float(gate.errors.mean()) ** 0.5, 4),
             gate.cycles,
         )
-        for node in graph.nodes
-        if (gate := gates.get(node.name)) and isinstance(node.op, ops.Unary)
+        for name, gate in gates.items()
     )

@@ -12,7 +12,10 @@ from dpuflow.quantizer.survey import Seen, activated
 
 _TINY = 1e-20
 _LEAST_SLOPE = 0.02
-_HEADROOM = 1.0
+_HEADROOM = 1.25
+_TAIL = 0.25
+_PEAK_PIXELS = 4
+_DEAD = 1 / 16
 _FLAT_BEYOND = {ops.Function.SIGMOID: 8.0, ops.Function.TANH: 4.0}
 _GATE_CLOSED = -6.0
 
@@ -108,25 +111,41 @@ class Profile:
         return 1.0
 
     def _reach(self, name: str, seen: Seen, pinned: np.ndarray) -> np.ndarray:
-        extremes = np.array([seen.low, seen.high])
+        extremes = np.array(seen.extremes, float)
         ends = self._values(name, extremes).clip(*self.relevant[name])
-        reach = _magnitudes(ends).max(0)
-        fixed = pinned[self._channels.classes[name]]
+        peaks, fixed = _magnitudes(ends).max(1), pinned[self._channels.classes[name]]
+        free = _tail_reach(peaks, self._graph.tensors[name].size // seen.channels)
         # A channel that hardly ever passed its ReLU may still do so on other images.
-        free = np.maximum(reach * _HEADROOM, np.ptp(extremes.clip(*self.relevant[name]), axis=0) / 8)
-        reach = np.where(fixed, reach, np.maximum(free, np.median(free) * 2**-8))
-        if fixed.any() and reach[fixed].any():
+        free = np.maximum(free, np.ptp(extremes.clip(*self.relevant[name]), axis=(0, 1)) * _DEAD)
+        free = np.maximum(free, np.median(free[free >= free.max() * 2**-24]) * 2**-8)
+        if name in self._ceilings:
+            free = np.minimum(free, self._ceilings[name].value)
+        reach = np.where(fixed, peaks.max(0), free)
+        if reach[fixed].any():
             values = self._values(name, seen.rows(16_000)).clip(*self.relevant[name])
-            magnitudes = _magnitudes(np.concatenate([values, ends])[:, fixed])
+            magnitudes = _magnitudes(np.concatenate([values, ends.min(0), ends.max(0)])[:, fixed])
             reach[fixed] = np.minimum(
                 reach[fixed], _least_squares_reach(magnitudes, self.sensitivity[name][fixed])
             )
         return reach if reach.any() else np.ones(len(reach))
 
 
+def _tail_reach(peaks: np.ndarray, pixels: int) -> np.ndarray:
+    """Where saturation costs as much as finer steps gain, if the images' peaks have an exponential tail.
+
+    That is below the highest peak in a large map, where a peak is few pixels of many, and above it in a
+    small one.
+    """
+    highest = peaks.max(0) + _TINY
+    knee = np.quantile(peaks, 1 - _TAIL, axis=0)
+    decay = np.maximum(peaks - knee, 0).mean(0) / _TAIL + _TINY
+    reach = knee + decay * np.log(_TAIL * decay * _PEAK_PIXELS * 12 * 127**2 / (highest * pixels))
+    return reach.clip(knee, highest * _HEADROOM)
+
+
 def _magnitudes(values: np.ndarray) -> np.ndarray:
     """int8 reaches one step further down than up."""
-    return np.maximum(values, values * (-127 / 128))
+    return np.abs(values) * np.where(values < 0, 127 / 128, 1)
 
 
 def _shares(output: OutputRange | None, channels: int) -> np.ndarray:

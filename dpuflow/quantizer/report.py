@@ -7,11 +7,11 @@ from dpuflow.quantizer.agreement import Agreement
 
 @dataclass(frozen=True)
 class Approximation:
-    """A function that the DPU lacks, as x times a gate of one or two ramps."""
+    """A function that the DPU lacks, as x times a piecewise linear gate."""
 
     layer: str
     function: str
-    ramps: int
+    gate: str
     rms_error: float
     cycles: int
     """The work of its operators. Part of it may overlap with the convolutions."""

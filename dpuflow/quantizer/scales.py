@@ -15,10 +15,11 @@ from dpuflow.dpu.arithmetic import average_factor
 from dpuflow.graph import Node, ops
 from dpuflow.quantizer.ceilings import Ceiling
 from dpuflow.quantizer.channels import Channels, components, is_gated
+from dpuflow.quantizer.gate_forms import GATE_FIX
 from dpuflow.quantizer.profile import Profile
 
-GATE_FIX = 7
 _SWEEPS = 3
+_HIGHEST_GAIN = 48  # for channels that hold nothing
 _LARGEST_WEIGHT = 124
 _WEIGHT_NOISE = 0.3
 """The share of the weights' rounding noise that error compensation leaves."""
@@ -30,8 +31,8 @@ class Scales:
     fix_points: dict[str, int]
     gains: dict[str, np.ndarray]
     """Integer steps per unit of the float network's value, for each channel."""
-    noise: float
-    """The squared error that rounding is expected to cause at the outputs."""
+    fixed: np.ndarray
+    """For each class, whether its factor has to be just what it is."""
 
 
 class _Demand(NamedTuple):
@@ -47,12 +48,12 @@ class _Demand(NamedTuple):
 
 def choose_scales(channels: Channels, ceilings: Mapping[str, Ceiling], profile: Profile) -> Scales:
     equalizer = _Equalizer(channels, ceilings, profile)
-    noise = 0.0
     for sweep in range(1 + _SWEEPS):
-        noise = sum(equalizer.solve(names, with_weights=sweep > 0) for names in equalizer.families)
+        for names in equalizer.families:
+            equalizer.solve(names, with_weights=sweep > 0)
     equalizer.obey_shift_limits()
     fix_points = {name: equalizer.exponents[channels.groups[name]] for name in channels.tensors}
-    return Scales(fix_points, {name: equalizer.gain(name) for name in channels.tensors}, noise)
+    return Scales(fix_points, {name: equalizer.gain(name) for name in channels.tensors}, equalizer.fixed)
 
 
 def _drifts(channels: Channels) -> dict[str, np.ndarray]:
@@ -135,8 +136,8 @@ class _Equalizer:
         taps = np.prod(self.filters[name][1].kernel)
         return self.profile.sensitivity[name] * self.profile.slope[name] * taps * _WEIGHT_NOISE / 12
 
-    def solve(self, names: list[str], with_weights: bool) -> float:
-        """Sets one family's factors and exponents, given the others'. Returns its rounding noise."""
+    def solve(self, names: list[str], with_weights: bool) -> None:
+        """Sets one family's factors and exponents, given the others'."""
         demands = [demand for name in names for demand in self._demands(name, with_weights)]
         keys = list(dict.fromkeys(demand.exponent for demand in demands))
         classes = np.unique(np.concatenate([demand.classes for demand in demands]))
@@ -153,7 +154,6 @@ class _Equalizer:
         exponents = family.best_exponents(forced)
         self.exponents.update(zip(keys, exponents.tolist(), strict=True))
         self.factors[classes] = family.factors(exponents)
-        return float(np.exp2(-2.0 * exponents) @ falling @ np.exp2(-2 * self.factors[classes]))
 
     def obey_shift_limits(self) -> None:
         """Only ever makes a tensor coarser, so nothing saturates for it and it comes to an end."""
@@ -196,8 +196,7 @@ def _shift_limits(node: Node) -> Iterator[tuple[str, str, int]]:
 
 
 def _cap(integer: int, magnitudes: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        return np.log2(integer / magnitudes.astype(float)) + 1e-9
+    return np.log2(integer / np.maximum(magnitudes, 2.0**-_HIGHEST_GAIN, dtype=float)) + 1e-9
 
 
 class _Family(NamedTuple):

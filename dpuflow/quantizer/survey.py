@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from math import prod
 
+import cv2
 import numpy as np
 
 from dpuflow.errors import InputError
 from dpuflow.exporters.onnx import FloatRunner
 from dpuflow.graph import Graph, GraphBuilder, Node, ops
+from dpuflow.heads.layout import Layout
 from dpuflow.quantizer.ceilings import Ceiling
 from dpuflow.quantizer.channels import Channels, is_gated, width
+from dpuflow.quantizer.detectors import attention
 
 Sample = Mapping[str, np.ndarray]
 
@@ -23,22 +27,27 @@ class Seen:
     """One tensor over the calibration images. For a convolution, these are its sums before the activation."""
 
     def __init__(self, channels: int, rows_per_image: int) -> None:
-        self.low, self.high = np.full(channels, np.inf), np.full(channels, -np.inf)
+        self.channels = channels
+        self.extremes: list[np.ndarray] = []
+        """The lowest and the highest value of each channel, for each image."""
         self.pixels: list[np.ndarray] = []
+        self.weights: list[np.ndarray] = []
+        """How much each of `pixels` counts, 1 on average."""
         self._rows_per_image = rows_per_image
         self._values: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def record(self, tensor: np.ndarray, rng: np.random.Generator) -> None:
-        channels = len(self.low)
+    def record(self, tensor: np.ndarray, attention: np.ndarray | None, rng: np.random.Generator) -> None:
+        channels = self.channels
         lines = tensor.reshape(tensor.shape[1] if tensor.ndim == 4 else 1, -1)  # NumPy is slow on short rows
-        self.low = np.minimum(self.low, lines.min(0).reshape(-1, channels).min(0))
-        self.high = np.maximum(self.high, lines.max(0).reshape(-1, channels).max(0))
+        ends = [pick(pick(lines, 0).reshape(-1, channels), 0) for pick in (np.min, np.max)]
+        self.extremes.append(np.array(ends))
         rows = tensor.reshape(-1, channels)
-        pixels = np.sort(rng.choice(len(rows), min(self._rows_per_image, len(rows)), replace=False))
-        scale = np.maximum(np.maximum(self.high, -self.low), 1e-30).astype(np.float32)
+        pixels, weights = _pick(_spread(attention, tensor.shape), self._rows_per_image, rng)
+        self.weights.append(weights)
+        scale = np.maximum(np.abs(ends).max(0) / 32_000, 1e-30)
         self.pixels.append(pixels)
         with np.errstate(invalid="ignore"):
-            self._values.append(((rows[pixels] / scale).astype(np.float16), scale))
+            self._values.append((np.rint(rows[pixels] / scale).astype(np.int16), scale))
 
     def values(self, image: int) -> np.ndarray:
         """A row for each of `pixels[image]`."""
@@ -52,6 +61,25 @@ class Seen:
         return np.concatenate([kept[i % min(step, len(kept)) :: step] * scale for i, (kept, scale) in parts])
 
 
+def _spread(attention: np.ndarray | None, shape: ops.Shape) -> np.ndarray:
+    """A weight for each pixel of a tensor."""
+    if attention is None or len(shape) != 4 or shape[0] != 1:
+        return np.ones(prod(shape[:-1]))
+    method = cv2.INTER_AREA if shape[1] < len(attention) else cv2.INTER_NEAREST
+    return cv2.resize(attention, (shape[2], shape[1]), interpolation=method).reshape(-1)
+
+
+def _pick(weights: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Priority sampling: pixels by their weights, and what each of them then stands for."""
+    if count >= len(weights):
+        return np.arange(len(weights)), (weights / weights.mean()).astype(np.float32)
+    priorities = weights / (1 - rng.random(len(weights), np.float32))
+    order = np.argpartition(-priorities, count)
+    pixels = np.sort(order[:count])
+    kept = np.maximum(weights[pixels], priorities[order[count]])
+    return pixels, (kept / kept.mean()).astype(np.float32)
+
+
 def activated(node: Node | None, sums: np.ndarray, ceiling: Ceiling | None) -> np.ndarray:
     """A tensor's values, from what `Seen` holds of it."""
     if node is None or node.host_reason is not None or not isinstance(node.op, ops.Filter):
@@ -61,7 +89,12 @@ def activated(node: Node | None, sums: np.ndarray, ceiling: Ceiling | None) -> n
 
 
 def survey(
-    channels: Channels, ceilings: Mapping[str, Ceiling], samples: Iterable[Sample], count: int
+    channels: Channels,
+    ceilings: Mapping[str, Ceiling],
+    samples: Iterable[Sample],
+    count: int,
+    layout: Layout | None = None,
+    original: Graph | None = None,
 ) -> dict[str, Seen]:
     graph = channels.graph
     wanted = dict.fromkeys(
@@ -71,13 +104,17 @@ def survey(
     seen = {name: Seen(width(graph, name), -(-rows // count)) for name, rows in wanted.items()}
     if not seen:
         return seen
-    reference, sums = _before_activations(channels, ceilings)
-    runner, rng = FloatRunner(reference, [sums.get(name, name) for name in seen]), np.random.default_rng(0)
+    reference, sums = _before_activations(channels, ceilings, original)
+    runner, rng = (
+        FloatRunner(reference, [*graph.outputs, *(sums.get(name, name) for name in seen)]),
+        np.random.default_rng(0),
+    )
     for sample in samples:
         tensors = runner(sample)
+        objects = attention(layout, tensors) if layout else None
         for name, record in seen.items():
-            record.record(tensors[sums.get(name, name)], rng)
-            if not np.isfinite(record.high - record.low).all():
+            record.record(tensors[sums.get(name, name)], objects, rng)
+            if not np.isfinite(record.extremes[-1]).all():
                 layer = graph.producers[name].origin if name in graph.producers else name
                 raise InputError(
                     f"{graph.name}: layer '{layer}' gives values that are not finite on a calibration image. "
@@ -100,7 +137,9 @@ def _filter_rows(channels: Channels, count: int) -> dict[str, int]:
     return {name: max(int(wanted * share), 1) for name, wanted in rows.items()}
 
 
-def _before_activations(channels: Channels, ceilings: Mapping[str, Ceiling]) -> tuple[Graph, dict[str, str]]:
+def _before_activations(
+    channels: Channels, ceilings: Mapping[str, Ceiling], original: Graph | None
+) -> tuple[Graph, dict[str, str]]:
     """The float graph with activations as nodes of their own, and the names of the sums before them."""
     graph, sums = channels.graph, {}
     builder, filters = GraphBuilder(graph.name, graph.tensors), set(channels.filters)
@@ -110,9 +149,21 @@ def _before_activations(channels: Channels, ceilings: Mapping[str, Ceiling]) -> 
             sums[node.name] = builder.add(linear, *graph.operands(node), origin=f"{node.name}_sums").name
             activation: ops.Op = ops.Unary(ops.Function.RELU)
             if node.op.act is ops.Act.LEAKY:
-                activation = ops.LeakyRelu(np.array([ops.DPU_LEAKY_SLOPE], np.float32))
+                activation = ops.LeakyRelu(_trained_slope(node.name, original))
             elif node.name in ceilings:
                 activation = ops.Clip(0, ceilings[node.name].value)
             node = replace(node, op=activation, inputs=(sums[node.name],))
         builder.nodes.append(node)
     return replace(graph, nodes=tuple(builder.nodes)), sums
+
+
+def _trained_slope(name: str, original: Graph | None) -> np.ndarray:
+    """With the model's own slope in the float network, the refit also makes up for the DPU's."""
+    node = original.producers.get(name) if original else None
+    if (
+        node
+        and isinstance(node.op, ops.LeakyRelu)
+        and np.allclose(node.op.slope, ops.DPU_LEAKY_SLOPE, rtol=0.1)
+    ):
+        return node.op.slope[:1]
+    return np.array([ops.DPU_LEAKY_SLOPE], np.float32)

@@ -13,8 +13,24 @@ from dpuflow.dpu.arithmetic import MAX_SHIFT_CUT
 
 _MOST_BIAS_SHIFT = 16  # AMD's compiler allows less than the hardware does
 _BLOCK = 64
+_OUTPUT_NOISE = 1 / 12
+_TRIAL_WEIGHTS = 1024
+_MOST_TRIALS = 24
+_WIDEST_NUDGE = 0.12
+_LEAST_FACTOR = 0.5
 _DAMPING = 1e-4
 _DAMPING_PER_UNKNOWN = 0.1
+
+
+class Outputs(NamedTuple):
+    """Arrays of (groups, outputs)."""
+
+    importance: np.ndarray
+    """The cost of a squared error of one integer step."""
+    slope: np.ndarray
+    """The share of the sums' squared error that passes the activation."""
+    adjustable: np.ndarray
+    """True where nothing depends on the channel's gain yet."""
 
 
 class Rounded(NamedTuple):
@@ -24,6 +40,8 @@ class Rounded(NamedTuple):
     bias: np.ndarray
     cut: int
     bias_shift: int
+    factors: np.ndarray | float = 1.0
+    """By which each output channel's gain was changed, to round better."""
 
 
 def _largest_cut(ideal: np.ndarray) -> int:
@@ -51,47 +69,101 @@ def round_to_nearest(ideal: np.ndarray, mean_input: np.ndarray | None = None) ->
     return Rounded(weights, _integers(bias[:, 0] * 2.0 ** (cut - shift)), cut, shift)
 
 
-def refit_and_round(
-    prior: np.ndarray, gram: np.ndarray, moments: np.ndarray, importance: np.ndarray
-) -> Rounded:
-    """`gram` is X'X of the inputs with a column of ones, and `moments` X' times the errors of `prior`.
+def refit_and_round(prior: np.ndarray, gram: np.ndarray, moments: np.ndarray, outputs: Outputs) -> Rounded:
+    """`gram` is X'X, for inputs X with a column of ones. It is used up.
 
-    `importance` (groups, outputs) weighs the outputs' squared errors.
+    `moments` holds X' times the errors of `prior`, once for each half of the images.
     """
-    unknowns, rows = gram.shape[1], gram[0, -1, -1]
+    unknowns, rows = gram.shape[1], float(gram[0, -1, -1])
     energy = np.einsum("gkk->gk", gram)[:, :-1]
-    spread = energy - gram[:, -1, :-1] ** 2 / rows
+    spread = np.maximum(energy - gram[:, -1, :-1] ** 2 / rows, 0)
+    # Directions that few rows have explored are no place to hide errors in.
+    damping = spread.mean(1, keepdims=True) * (_DAMPING + _DAMPING_PER_UNKNOWN * unknowns / rows)
+    energy += damping + energy * 1e-4 + rows * 1e-2
     # The busiest inputs are rounded first, while there are still many others to make up for them.
     order = np.append(np.argsort(spread.sum(0), kind="stable"), unknowns - 1)
-    # Directions that few rows have explored stay with the trained weights.
-    damping = spread.mean(1, keepdims=True) * (_DAMPING + _DAMPING_PER_UNKNOWN * unknowns / rows)
-    energy += damping + energy * 1e-5 + rows * 1e-2
-    gram = gram[:, order[:, None], order].astype(float)
-    if len(gram) == 1:
-        lower = linalg.cholesky(gram[0].T, overwrite_a=True, lower=True, check_finite=False)[None]
-        change = linalg.cho_solve((lower[0], True), moments[0, order], check_finite=False)[None]
-    else:
-        lower, change = np.linalg.cholesky(gram), np.linalg.solve(gram, moments[:, order])
-    ideal = prior[:, order] + change
+    means = gram[:, -1:, order] / rows
+    lower = _cholesky(gram.take(order, 1).take(order, 2))
+    ideal = prior[:, order] + _change(lower, means, moments[:, :, order], rows, outputs)
     diagonal = np.einsum("gkk->gk", lower).copy()
     lower /= diagonal[:, None]
-    feedback = np.ascontiguousarray(lower.transpose(0, 2, 1), np.float32)
-
-    best, least = None, np.inf
-    for cut in range(_largest_cut(ideal), MAX_SHIFT_CUT + 1):
-        rounded, left = _round_in_turn(ideal, feedback, cut)
-        loss = np.einsum("gk,gko,go", diagonal**2, left**2, importance, optimize=True)
-        if best is not None and not loss < least:
-            break
-        best, least = rounded, loss
-    best = best or round_to_nearest(ideal)
+    best = _search(
+        ideal, _Metric(np.ascontiguousarray(lower.transpose(0, 2, 1)), diagonal**2 / rows, outputs)
+    )
     return best._replace(weights=best.weights[:, np.argsort(order[:-1])])
 
 
-def _round_in_turn(ideal: np.ndarray, feedback: np.ndarray, cut: int) -> tuple[Rounded, np.ndarray]:
+def _cholesky(gram: np.ndarray) -> np.ndarray:
+    if len(gram) > 1:
+        return np.linalg.cholesky(gram.astype(float)).astype(np.float32)
+    lower = linalg.cholesky(gram[0].astype(float).T, overwrite_a=True, lower=True, check_finite=False)
+    return lower.astype(np.float32)[None]
+
+
+def _divide(lower: np.ndarray, values: np.ndarray, transposed: bool = False) -> np.ndarray:
+    if len(lower) > 1:
+        return np.linalg.solve(lower.transpose(0, 2, 1) if transposed else lower, values)
+    return linalg.solve_triangular(lower[0], values[0], int(transposed), lower=True, check_finite=False)[None]
+
+
+def _change(
+    lower: np.ndarray, means: np.ndarray, moments: np.ndarray, rows: float, outputs: Outputs
+) -> np.ndarray:
+    """The mean error in full, and the least-squares change as far as both halves of the images agree on it.
+
+    The rest is chance. Fitted in layer after layer, it hides the errors on these images and adds to others'.
+    """
+    first, second = (_divide(lower, half - means.transpose(0, 2, 1) * half[:, -1:]) for half in moments)
+    weight = outputs.importance * outputs.slope
+    agreed, total = (
+        ((a * b).sum(1) * weight).sum() for a, b in ((2 * first, 2 * second), (first + second,) * 2)
+    )
+    change = _divide(lower, first + second, transposed=True) * float(np.clip(agreed / (total + 1e-300), 0, 1))
+    change[:, -1] += moments[:, :, -1].sum(0) / rows
+    return change
+
+
+class _Metric(NamedTuple):
+    """The Cholesky factor of X'X, as unit triangle and variances, and what the outputs need."""
+
+    feedback: np.ndarray
+    variances: np.ndarray
+    outputs: Outputs
+
+
+def _search(ideal: np.ndarray, metric: _Metric) -> Rounded:
+    """Tries ever finer weights until saturation costs more than they gain."""
+    adjustable = metric.outputs.adjustable
+    count = int(np.clip(_TRIAL_WEIGHTS // ideal.shape[1], 1, _MOST_TRIALS)) if adjustable.any() else 1
+    nudges = 1 - np.arange(count) * (_WIDEST_NUDGE / _MOST_TRIALS)
+    peaks = np.abs(ideal[:, :-1]).max(1) + 1e-9
+    first = _largest_cut(ideal)
+    least, best = _try_cut(ideal, metric, first, np.where(adjustable[..., None], nudges, 1))
+    for cut in range(first + 1, MAX_SHIFT_CUT + 1):
+        fitting = (127.49 / 2**cut / peaks).clip(_LEAST_FACTOR, 1)[..., None]
+        loss, rounded = _try_cut(ideal, metric, cut, np.where(adjustable[..., None], fitting * nudges, 1))
+        if loss >= least:
+            break
+        least, best = loss, rounded
+    return best
+
+
+def _try_cut(ideal: np.ndarray, metric: _Metric, cut: int, factors: np.ndarray) -> tuple[float, Rounded]:
+    """Of its `factors` (groups, outputs, trials), each output takes the one with which it rounds best."""
+    trials = (ideal[..., None] * factors[:, None]).reshape(*ideal.shape[:2], -1)
+    shift = _bias_shift(trials, cut)
+    integers, left = _round_in_turn((trials * 2**cut).astype(np.float32), metric.feedback, 2**shift)
+    noise = (metric.variances[:, None] @ left**2).reshape(factors.shape) / 4**cut
+    losses = (noise * metric.outputs.slope[..., None] + _OUTPUT_NOISE) / factors**2
+    chosen = losses.argmin(2)[..., None]
+    integers = np.take_along_axis(integers.reshape(*ideal.shape, -1), chosen[:, None], 3)[..., 0]
+    factor = np.take_along_axis(factors, chosen, 2).reshape(-1)
+    loss = float((losses.min(2) * metric.outputs.importance).sum())
+    return loss, Rounded(integers[:, :-1], integers[:, -1], cut, shift, factor)
+
+
+def _round_in_turn(wanted: np.ndarray, feedback: np.ndarray, bias_step: int) -> tuple[np.ndarray, np.ndarray]:
     """Babai's nearest plane, from the bias backwards. Also gives the errors that nothing made up for."""
-    shift = _bias_shift(ideal, cut)
-    wanted = (ideal * 2**cut).astype(np.float32)
     errors, left, integers = np.zeros_like(wanted), np.empty_like(wanted), np.empty_like(wanted)
     unknowns = wanted.shape[1]
     for end in range(unknowns, 0, -_BLOCK):
@@ -99,7 +171,7 @@ def _round_in_turn(ideal: np.ndarray, feedback: np.ndarray, cut: int) -> tuple[R
         block = wanted[:, start:end] + feedback[:, start:end, end:] @ errors[:, end:]
         for k in range(end - 1, start - 1, -1):
             aim = block[:, k - start] + (feedback[:, k, None, k + 1 : end] @ errors[:, k + 1 : end])[:, 0]
-            step = 2**shift if k == unknowns - 1 else 1
+            step = bias_step if k == unknowns - 1 else 1
             integers[:, k] = _integers(aim / step)
             errors[:, k], left[:, k] = wanted[:, k] - integers[:, k] * step, aim - integers[:, k] * step
-    return Rounded(integers[:, :-1], integers[:, -1], cut, shift), left / 2**cut
+    return integers, left

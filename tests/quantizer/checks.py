@@ -14,7 +14,7 @@ from dpuflow.rewrites import legalize, simplify
 from tests.rewrites.graphs import B4096
 
 
-def noise(graph, count=8, seed=0, scale=1.0):
+def noise(graph, count=8, seed=100, scale=1.0):
     rng = np.random.default_rng(seed)
     return [
         {t.name: scale * rng.standard_normal(t.shape, np.float32) for t in graph.inputs} for _ in range(count)
@@ -59,7 +59,7 @@ def run(graph, sample):
 
 def snr_db(before, graph, samples=None):
     """Of the worst output, on samples that the quantizer has not seen."""
-    runner, samples = FloatRunner(before, threads=1), samples or noise(before, 4, seed=1)
+    runner, samples = FloatRunner(before, threads=1), samples or noise(before, 4, seed=101)
     expected = zip(*(runner(sample).values() for sample in samples), strict=True)
     found = zip(*(run(graph, sample) for sample in samples), strict=True)
     pairs = [(np.array(x, float), np.array(y, float)) for x, y in zip(expected, found, strict=True)]

@@ -1,0 +1,118 @@
+"""Gates that the DPU can compute, and their least-squares fit for each channel.
+
+SiLU, Mish and hard-swish are x times a gate that rises from 0 to 1. A stage of a gate is a 1x1 depthwise,
+which bends where its activation does and where int8 ends.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from dpuflow.graph import ops
+from dpuflow.graph.ops import Act, Function
+
+GATE_FIX = 7
+_X = np.linspace(-8, 8, 65, dtype=np.float32)
+_CURVES = {
+    Function.SILU: _X * expit(_X),
+    Function.MISH: _X * np.tanh(np.logaddexp(0, _X)),
+    Function.HARD_SWISH: _X * (_X / 6 + 0.5).clip(0, 1),
+}
+_STEPS = 8
+_PROBE = 0.004
+
+
+class Stage(NamedTuple):
+    slope: np.ndarray | float
+    offset: np.ndarray
+    act: Act
+    fix_point: int
+
+
+class Form(NamedTuple):
+    name: str
+    branches: Callable[..., list[list[Stage]]]
+    """From the parameters, one or two chains of stages. The gate is their sum."""
+    starts: dict[Function, tuple[float, ...]]
+
+
+def _ramp(slope: np.ndarray, offset: np.ndarray) -> list[list[Stage]]:
+    return [[Stage(slope, offset, Act.RELU, GATE_FIX)]]
+
+
+def _ramp_with_tails(
+    slope: np.ndarray, offset: np.ndarray, rise: np.ndarray, top: np.ndarray
+) -> list[list[Stage]]:
+    """A leaky ReLU flattens the lower end and, upside down, the upper. It needs no sum, which is slow."""
+    lower = Stage(slope, offset, Act.LEAKY, GATE_FIX - 1)
+    return [[lower, Stage(-1, rise, Act.LEAKY, GATE_FIX), Stage(-1, top, Act.RELU, GATE_FIX)]]
+
+
+def _two_ramps(*lines: np.ndarray) -> list[list[Stage]]:
+    return [[Stage(slope, offset, Act.RELU, GATE_FIX + 1)] for slope, offset in (lines[:2], lines[2:])]
+
+
+# The cheapest first.
+FORMS = (
+    Form(
+        "ramp",
+        _ramp,
+        {Function.SILU: (0.2, 0.5), Function.MISH: (0.26, 0.6), Function.HARD_SWISH: (1 / 6, 0.5)},
+    ),
+    Form(
+        "ramp with tails",
+        _ramp_with_tails,
+        {Function.SILU: (0.21, 0.42, 0.84, 0.92), Function.MISH: (0.28, 0.5, 0.87, 0.97)},
+    ),
+    Form(
+        "two ramps",
+        _two_ramps,
+        {Function.SILU: (0.15, 0.25, 0.065, 0.25), Function.MISH: (0.21, 0.3, 0.08, 0.33)},
+    ),
+)
+
+
+def density(rows: np.ndarray) -> np.ndarray:
+    """A histogram for each channel. A little weight everywhere keeps a fit sane where no image reached."""
+    bins = np.rint((rows.clip(_X[0], _X[-1]) - _X[0]) / (_X[1] - _X[0])).astype(int)
+    channels = rows.shape[1]
+    counts = np.bincount((bins + np.arange(channels) * len(_X)).ravel(), minlength=channels * len(_X))
+    return (0.97 * counts.reshape(channels, -1) / len(rows) + 0.03 / len(_X)).astype(np.float32)
+
+
+def _gate(form: Form, parameters: np.ndarray) -> np.ndarray:
+    total = np.zeros(1, np.float32)
+    for branch in form.branches(*parameters.T[:, :, None]):
+        value = _X
+        for slope, offset, act, fix_point in branch:
+            value = slope * value + offset
+            floor = value * ops.DPU_LEAKY_SLOPE if act is Act.LEAKY else 0
+            value = np.minimum(np.maximum(value, floor), 2.0 ** (7 - fix_point))
+        total = total + value
+    return total
+
+
+def fit(form: Form, function: Function, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's parameters, and the variance of its error. The layers that follow absorb the mean.
+
+    Gauss-Newton for all channels at once; a channel takes a step only if that helps it.
+    """
+    roots = np.sqrt(weights)
+
+    def misses(parameters: np.ndarray) -> np.ndarray:
+        errors = _CURVES[function] - _X * _gate(form, parameters)
+        return (errors - (errors * weights).sum(1, keepdims=True)) * roots
+
+    best = np.tile(np.array(form.starts[function], np.float32), (len(weights), 1))
+    unit, left = np.eye(best.shape[1], dtype=np.float32), misses(best)
+    damping = np.full((len(best), 1, 1), 1e-3, np.float32)
+    for _ in range(_STEPS):
+        slopes = np.stack([left - misses(best + _PROBE * probe) for probe in unit], 1) / _PROBE
+        step = np.linalg.solve(slopes @ slopes.transpose(0, 2, 1) + damping * unit, slopes @ left[:, :, None])
+        tried = misses(best + step[:, :, 0])
+        better = (tried**2).sum(1) < (left**2).sum(1)
+        best[better], left[better] = (best + step[:, :, 0])[better], tried[better]
+        damping[~better] *= 8
+    return best, (left**2).sum(1)
