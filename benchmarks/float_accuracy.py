@@ -6,7 +6,7 @@ from time import process_time
 
 from dpuflow.evaluation import score_model
 from dpuflow.importers import import_model
-from dpuflow.model import FastestDetHead, Preprocessing, YoloxHead
+from dpuflow.model import FastestDetHead, Model, Preprocessing, YoloxHead
 from tests.needs import DATA
 
 TOLERANCE = 0.3
@@ -30,14 +30,18 @@ HEADS = {
 }
 
 
+def reference_model(name: str) -> Model:
+    (file,) = (path for path in (DATA / "models" / name).iterdir() if path.suffix in (".cfg", ".onnx"))
+    model = import_model(file)
+    preprocessing = PREPROCESSING.get(name, model.preprocessing)
+    return replace(model, preprocessing=preprocessing, head=model.head or HEADS[name])
+
+
 def main(names: list[str]) -> int:
     worst = 0.0
     print(f"{'model':30} {'AP':>6} {'AP50':>6} {'reference':>10} {'CPU s':>6}")
     for name in names:
-        (file,) = (path for path in (DATA / "models" / name).iterdir() if path.suffix in (".cfg", ".onnx"))
-        model = import_model(file)
-        preprocessing = PREPROCESSING.get(name, model.preprocessing)
-        model = replace(model, preprocessing=preprocessing, head=model.head or HEADS[name])
+        model = reference_model(name)
         folder, reference = REFERENCES[name]
         start = process_time()
         scores = score_model(model, DATA / folder / "val", DATA / folder / "instances_val.json")

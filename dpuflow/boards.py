@@ -1,10 +1,10 @@
-"""Board profiles, and the DPU that a build is made for."""
+"""Board profiles, and the device that a build is made for."""
 
 import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
@@ -15,6 +15,8 @@ from dpuflow.resources import data_folder
 from dpuflow.settings import read_text, read_toml, validated
 
 ASSUMED_CLOCK_MHZ = 300.0
+
+Precision = Literal["fp32", "fp16", "int8"]
 
 _ARGMAX = 1 << 30
 # AMD's named targets as Vitis AI 3.0 defines them. In 2.5 the same ISA1 names lack the argmax bit.
@@ -54,6 +56,8 @@ class Dpu(Spec):
     releases: dict[str, Fingerprint] = Field(default_factory=dict)
     """The fingerprint of each Vitis AI release's board image."""
     default_release: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    pynq: bool = False
+    """The DPU comes from a PYNQ overlay, and its runtime needs PYNQ's environment."""
 
     @model_validator(mode="after")
     def _names_one_dpu(self) -> Self:
@@ -64,10 +68,39 @@ class Dpu(Spec):
         return self
 
 
+class Jetson(Spec):
+    precisions: Annotated[tuple[Precision, ...], Field(min_length=1)]
+    """The first is the default."""
+    newest_tensorrt: tuple[int, int] | None = None
+    """Of the last JetPack for this module, if its support has ended."""
+
+
+class Cpu(Spec):
+    precisions: Annotated[tuple[Literal["fp32", "int8"], ...], Field(min_length=1)]
+
+
+class Power(Spec):
+    rails: Annotated[tuple[str, ...], Field(min_length=1)]
+    """Those to add up, named as `probe` lists them."""
+    scope: Literal["board", "module", "chip", "cpu"]
+
+
 class Profile(Spec):
     version: Literal[1] = 1
     description: str = ""
-    dpu: Dpu
+    dpu: Dpu | None = None
+    jetson: Jetson | None = None
+    cpu: Cpu | None = None
+    startup: tuple[str, ...] = ()
+    """Shell lines to run on the board before its Python."""
+    power: Power | None = None
+    """By default the rails are chosen by what the board has."""
+
+    @model_validator(mode="after")
+    def _names_one_device(self) -> Self:
+        if [self.dpu, self.jetson, self.cpu].count(None) != 2:
+            raise ValueError("needs exactly one of the tables [dpu], [jetson] and [cpu]")
+        return self
 
 
 class ArchFile(Spec):
@@ -87,12 +120,28 @@ class Board:
     profile: Profile | None = None
     """None where only a target was given; the cores and the clock are then assumed."""
 
+    kind: ClassVar[Literal["dpu"]] = "dpu"
+    precisions: ClassVar[tuple[Precision, ...]] = ("int8",)
+
+
+@dataclass(frozen=True)
+class PortableBoard:
+    """A device that runs ONNX: a Jetson on TensorRT, or a CPU on ONNX Runtime."""
+
+    name: str
+    kind: Literal["jetson", "cpu"]
+    precisions: tuple[Precision, ...]
+    profile: Profile
+
+
+AnyBoard = Board | PortableBoard
+
 
 def board_names() -> list[str]:
     return sorted(path.stem for path in data_folder("board_profiles").glob("*.toml"))
 
 
-def load_board(name_or_file: str | Path) -> Board:
+def load_board(name_or_file: str | Path) -> AnyBoard:
     """Takes a profile's name or file, with `@RELEASE` after it for another release than its default."""
     given, release = str(name_or_file).strip(), ""
     if "@" in given and not given.lower().endswith(".toml"):
@@ -100,9 +149,15 @@ def load_board(name_or_file: str | Path) -> Board:
     path = _profile_path(given)
     profile = read_toml(path, Profile)
     dpu = profile.dpu
-    if release and release not in dpu.releases:
-        known = f"Choose from: {', '.join(dpu.releases)}." if dpu.releases else "It lists none."
+    releases = dpu.releases if dpu else {}
+    if release and release not in releases:
+        known = f"Choose from: {', '.join(releases)}." if releases else "It lists none."
         raise InputError(f"the board '{given}' has no release '{release}'. {known}")
+    if dpu is None:
+        precisions = tuple(
+            own for table in (profile.jetson, profile.cpu) if table for own in table.precisions
+        )
+        return PortableBoard(path.stem, "jetson" if profile.jetson else "cpu", precisions, profile)
     chosen = release or dpu.default_release
     target = Target(dpu.fingerprint or dpu.releases[str(chosen)])
     name = path.stem if chosen == dpu.default_release else f"{path.stem}@{chosen}"
@@ -134,9 +189,32 @@ def resolve_target(board: Board | None, target_option: str | Path | None) -> Tar
         raise InputError(f"--target: {error}") from error
 
 
-def choose_board(board_option: str | Path | Board | None, target_option: str | Path | None = None) -> Board:
+def choose_board(
+    board_option: str | Path | AnyBoard | None, target_option: str | Path | None = None
+) -> AnyBoard:
     """The board that --board and --target describe together."""
     board = load_board(board_option) if isinstance(board_option, str | Path) else board_option
+    if isinstance(board, PortableBoard) and target_option is None:
+        return board
+    return choose_dpu(board, target_option)
+
+
+def choose_precision(board: AnyBoard, asked: str | None) -> Precision:
+    for precision in board.precisions:
+        if asked is None or asked.strip().lower() == precision:
+            return precision
+    raise InputError(
+        f"{board.name} has no precision '{asked}': it computes in {' or '.join(board.precisions)}"
+    )
+
+
+def choose_dpu(board_option: str | Path | AnyBoard | None, target_option: str | Path | None = None) -> Board:
+    """As `choose_board`, where only a DPU will do."""
+    board = load_board(board_option) if isinstance(board_option, str | Path) else board_option
+    if isinstance(board, PortableBoard):
+        raise InputError(
+            f"the board '{board.name}' has no DPU" + (", so leave out --target" if target_option else "")
+        )
     target = resolve_target(board, target_option)
     if board is None:
         return Board(target.name, target, cores=1, clock_mhz=ASSUMED_CLOCK_MHZ)

@@ -4,13 +4,14 @@ from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 
-from dpuflow.boards import Board, choose_board
-from dpuflow.build.compilers import choose_compiler
+from dpuflow.boards import AnyBoard, Board, PortableBoard, Precision, choose_board, choose_precision
+from dpuflow.build.compilers import AUTO, choose_compiler
 from dpuflow.build.dpu import build_for_dpu
 from dpuflow.build.flow import simplified
 from dpuflow.build.folder import Build, Contents, built_files
 from dpuflow.build.inputs import listed_images, own_images, require_description
 from dpuflow.build.manifest import MANIFEST, BoardRecord, Manifest, TargetRecord
+from dpuflow.build.portable import build_portable
 from dpuflow.errors import InputError
 from dpuflow.folders import check_replaceable, replacing
 from dpuflow.model import Model
@@ -21,25 +22,28 @@ from dpuflow.recipes import Recipe, find_recipe, load_model
 
 def build_model(
     model: str | Path | Recipe | Model,
-    board: str | Path | Board | None = None,
+    board: str | Path | AnyBoard | None = None,
     *,
     target: str | Path | None = None,
     weights: str | Path | None = None,
     calib: str | Path | None = None,
     size: tuple[int, int] | None = None,
     compiler: str = "auto",
-    precision: str = "int8",
+    precision: str | None = None,
     output: str | Path | None = None,
     progress: Progress = silent,
 ) -> Build:
     """Takes the arguments of `dpuflow build`. The folder appears only once its code is verified."""
     device = choose_board(board, target)
-    if precision.lower() != "int8":
-        raise InputError(f"{device.name} has no precision '{precision}': a DPU computes in int8")
+    arithmetic = choose_precision(device, precision)
     given = model if isinstance(model, Model) else find_recipe(model)
     recipe, name = (None, given.graph.name) if isinstance(given, Model) else (given, given.name)
-    chosen = choose_compiler(compiler, device.target, recipe.topology.file if recipe else None)
-    folder = Path(output or Path("builds", f"{Path(name).name}-{device.name}"))
+    if isinstance(device, Board):
+        chosen = choose_compiler(compiler, device.target, recipe.topology.file if recipe else None)
+    elif compiler != AUTO:
+        raise InputError(f"the board '{device.name}' has no DPU, so leave out --compiler")
+    suffix = f"-{arithmetic}" if len(device.precisions) > 1 else ""
+    folder = Path(output or Path("builds", f"{Path(name).name}-{device.name}{suffix}"))
     check_replaceable(folder, built_files)
     images = own_images(recipe, calib)
 
@@ -48,22 +52,37 @@ def build_model(
     source = simplified(loaded, progress)
     if source.is_quantized and images:
         raise InputError(f"{name}: is already quantized and keeps its fix points, so leave out --calib")
-    if not source.is_quantized:
+    if arithmetic == "int8" and not source.is_quantized:
         images = images or listed_images(recipe, loaded, progress)
-    contents = build_for_dpu(source, device, chosen, images, progress)
-    return _write(folder, source.model, device, contents)
+    if isinstance(device, Board):
+        contents = build_for_dpu(source, device, chosen, images, progress)
+    else:
+        contents = build_portable(source, device, arithmetic, images, progress)
+    return _write(folder, source.model, device, arithmetic, contents)
 
 
-def _write(folder: Path, model: Model, board: Board, contents: Contents) -> Build:
+def board_records(board: AnyBoard) -> tuple[BoardRecord, TargetRecord | None]:
+    if isinstance(board, PortableBoard):
+        return BoardRecord(name=board.name, kind=board.kind), None
+    pynq = bool(board.profile and board.profile.dpu and board.profile.dpu.pynq)
+    return (
+        BoardRecord(
+            name=board.name, release=board.release, cores=board.cores, clock_mhz=board.clock_mhz, pynq=pynq
+        ),
+        TargetRecord(name=board.target.name, fingerprint=board.target.fingerprint),
+    )
+
+
+def _write(folder: Path, model: Model, board: AnyBoard, precision: Precision, contents: Contents) -> Build:
     preprocessing, head = check_model(model)
     _, height, width, _ = model.graph.inputs[0].shape
+    record, target = board_records(board)
     manifest = Manifest(
         dpuflow=version("dpuflow"),
         name=model.graph.name,
-        board=BoardRecord(
-            name=board.name, release=board.release, cores=board.cores, clock_mhz=board.clock_mhz
-        ),
-        target=TargetRecord(name=board.target.name, fingerprint=board.target.fingerprint),
+        board=record,
+        target=target,
+        precision=precision,
         compiler=contents.compiler,
         size=(width, height),
         preprocessing=preprocessing,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from dpuflow.boards import Board, choose_board
+from dpuflow.boards import Board, choose_dpu
 from dpuflow.build.compilers import choose_compiler
 from dpuflow.build.describe import count_macs, count_parameters, describe
 from dpuflow.build.flow import Lowered, Source, lower, simplified, verified
@@ -44,7 +44,7 @@ def check_models(
     progress: Progress = silent,
 ) -> list[Check]:
     """Takes the arguments of `dpuflow check`. A model that fails is recorded, and the others go on."""
-    devices = [choose_board(board, target) for board in boards] or [choose_board(None, target)]
+    devices = [choose_dpu(board, target) for board in boards] or [choose_dpu(None, target)]
     return [check for model in models for check in _check(model, devices, size, progress)]
 
 
@@ -86,7 +86,8 @@ def _check(
 def _compile(source: Source, target: Target, progress: Progress) -> Lowered | DpuflowError:
     try:
         compiler = choose_compiler("native", target)
-        lowered = lower(source, target, partial(quantize_roughly, target=target), compiler, progress)
+        quantize = partial(quantize_roughly, target=target, head=source.model.head)
+        lowered = lower(source, target, quantize, compiler, progress)
         verified(lowered.compiled, progress)
     except DpuflowError as error:
         return _kept(error)

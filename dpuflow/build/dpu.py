@@ -1,10 +1,8 @@
 """The contents of a build for a DPU."""
 
-import io
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from dpuflow_remote.boxes import Thresholds
 from dpuflow_remote.plan import Plan
 from pydantic_core import to_jsonable_python
@@ -15,11 +13,10 @@ from dpuflow.build.amd_code import adopt, require_same_outputs
 from dpuflow.build.compilers import VITIS, VITIS_CAFFE, Compiled, Compiler, naming_native
 from dpuflow.build.describe import describe
 from dpuflow.build.flow import Lowered, Source, lower, verified
-from dpuflow.build.folder import Contents
+from dpuflow.build.folder import Contents, npz
 from dpuflow.build.inputs import Images
 from dpuflow.build.manifest import COMPILED, FLOAT, QUANTIZED, TEST_TENSORS
 from dpuflow.build.summary import Calibration
-from dpuflow.build.verify import Tensors
 from dpuflow.errors import InputError
 from dpuflow.exporters.onnx import export_onnx
 from dpuflow.exporters.xir import quantized_xmodel
@@ -39,7 +36,7 @@ def build_for_dpu(
 
     def calibrate(graph: Graph) -> Quantized:
         samples = Samples(paths, graph.inputs[0], check_model(model)[0])
-        return quantize(graph, samples, board.target, model.head, progress)
+        return quantize(graph, samples, board.target, model.head, progress, model.graph)
 
     if compiler.name == VITIS_CAFFE:
         lowered = _through_caffe(source, paths, board, progress)
@@ -56,7 +53,7 @@ def build_for_dpu(
     files = {
         COMPILED: compiled.xmodel,
         QUANTIZED: quantized_xmodel(lowered.graph),
-        TEST_TENSORS: _npz(tensors),
+        TEST_TENSORS: npz(tensors),
     }
     files |= plan.files
     summary = describe(source, lowered, board)
@@ -85,9 +82,3 @@ def _through_caffe(source: Source, paths: list[Path], board: Board, progress: Pr
         xmodel = compile_through_caffe(graph, preprocessing, samples, board.target)
     compiled = Compiled(xmodel, *adopt(xmodel, graph, board.target), VITIS_CAFFE)
     return Lowered(compiled.graph, source.rewrites, None, compiled)
-
-
-def _npz(tensors: Tensors) -> bytes:
-    content = io.BytesIO()
-    np.savez(content, allow_pickle=False, **tensors)
-    return content.getvalue()

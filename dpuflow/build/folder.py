@@ -1,9 +1,12 @@
 """A build folder: reading one, and telling its files from a user's."""
 
+import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from dpuflow.build.manifest import FORMAT, MANIFEST, VERSION, Manifest
 from dpuflow.build.summary import Summary
@@ -20,6 +23,12 @@ class Contents(NamedTuple):
     float_plan: dict[str, Any] | None
     compiler: str
     summary: Summary
+
+
+def npz(arrays: dict[str, np.ndarray]) -> bytes:
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, **arrays)
+    return content.getvalue()
 
 
 @dataclass(frozen=True)

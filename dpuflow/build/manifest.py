@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from dpuflow.boards import Fingerprint
+from dpuflow.boards import Fingerprint, Precision
 from dpuflow.build.summary import Summary
 from dpuflow.model import Head, Preprocessing, Spec
 
@@ -13,14 +13,19 @@ MANIFEST = "manifest.json"
 COMPILED = "model.xmodel"
 QUANTIZED = "quantized.xmodel"
 FLOAT = "float.onnx"
+PORTABLE = "model.onnx"
+IMPLICIT = "implicit.onnx"
 TEST_TENSORS = "test.npz"
 
 
 class BoardRecord(Spec):
     name: str
-    release: str | None
-    cores: int
-    clock_mhz: float
+    kind: Literal["dpu", "jetson", "cpu"] = "dpu"
+    release: str | None = None
+    cores: int | None = None
+    """Of the DPU, as is the clock."""
+    clock_mhz: float | None = None
+    pynq: bool = False
 
 
 class TargetRecord(Spec):
@@ -34,8 +39,9 @@ class Manifest(Spec):
     dpuflow: str
     name: str
     board: BoardRecord
-    target: TargetRecord
-    precision: Literal["int8"] = "int8"
+    target: TargetRecord | None
+    """None for a Jetson or a CPU."""
+    precision: Precision = "int8"
     compiler: str
     size: tuple[int, int]
     preprocessing: Preprocessing

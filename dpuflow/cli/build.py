@@ -26,7 +26,9 @@ def command(
     ] = None,
     size: Size = None,
     compiler: Annotated[str, typer.Option(help="auto, native, vitis or vitis-caffe (AMD's).")] = "auto",
-    precision: Annotated[str, typer.Option(help="The arithmetic to build for.")] = "int8",
+    precision: Annotated[
+        str | None, typer.Option(help="fp32, fp16 or int8.", show_default="the board's first")
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="The build folder.", show_default="builds/MODEL-BOARD"),

@@ -59,7 +59,8 @@ def _print(check: "Check") -> None:
     if check.summary is None:
         print(f"{heading}: FAILED")
         return
-    dpu = describe_dpu(
-        board.target.name, board.target.fingerprint, board.release, board.cores, board.clock_mhz
-    )
-    print_summary(f"{heading}: ok", dpu, check.summary)
+    from dpuflow.build.building import board_records
+
+    record, target = board_records(board)
+    if target:
+        print_summary(f"{heading}: ok", describe_dpu(record, target), check.summary)

@@ -18,12 +18,13 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Compiles an .xmodel with dpuflow's compiler, and verifies the machine code."""
-    from dpuflow.boards import choose_board
+    from dpuflow.boards import choose_dpu
+    from dpuflow.build.building import board_records
     from dpuflow.build.describe import estimate_speed
     from dpuflow.build.recompiling import compile_xmodel
     from dpuflow.exporters.files import write_files
 
-    device = choose_board(board, target)
+    device = choose_dpu(board, target)
     check_output(output, ".xmodel", xmodel)
     with progress_bars() as progress:
         compiled = compile_xmodel(xmodel, device.target, progress)
@@ -44,12 +45,10 @@ def command(
             }
         )
         return
-    dpu = describe_dpu(
-        device.target.name, device.target.fingerprint, device.release, device.cores, device.clock_mhz
-    )
+    record, built_for = board_records(device)
     estimate = f"estimated, not measured: {speed.estimated_latency_ms:.2f} ms (DPU only)"
     rows = [
-        ("DPU", [dpu]),
+        ("DPU", [describe_dpu(record, built_for)] if built_for else []),
         ("Subgraphs", [f"{len(compiled.programs)} on the DPU"]),
         ("On host", [f"{layer}: {reason}" for layer, reason in on_host.items()] or ["no layers"]),
         ("Verified", ["simulated: no races, and bit-exact with the quantized graph"]),

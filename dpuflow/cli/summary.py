@@ -11,8 +11,10 @@ from rich.text import Text
 from dpuflow.cli.console import console
 
 if TYPE_CHECKING:
-    from dpuflow.build.manifest import Manifest
+    from dpuflow.boards import Board
+    from dpuflow.build.manifest import BoardRecord, Manifest, TargetRecord
     from dpuflow.build.summary import Agreement, Speed, Summary
+    from dpuflow.dpu.target import Target
 
 _COSTLIEST = 5
 _NAMED = 3
@@ -22,15 +24,22 @@ Row = tuple[str, Sequence[str]]
 
 
 def print_build(manifest: "Manifest") -> None:
-    board, target = manifest.board, manifest.target
-    heading = f"{manifest.name} at {manifest.size[0]}x{manifest.size[1]} for {board.name}"
-    dpu = describe_dpu(target.name, target.fingerprint, board.release, board.cores, board.clock_mhz)
-    print_summary(heading, dpu, manifest.summary, manifest.compiler)
+    heading = f"{manifest.name} at {manifest.size[0]}x{manifest.size[1]} for {manifest.board.name}"
+    if manifest.target:
+        print_summary(
+            heading, describe_dpu(manifest.board, manifest.target), manifest.summary, manifest.compiler
+        )
+    else:
+        print_portable(heading, f"{manifest.compiler}, {manifest.precision.upper()}", manifest.summary)
 
 
-def describe_dpu(name: str, fingerprint: int, release: str | None, cores: int, clock_mhz: float) -> str:
-    image = f" (Vitis AI {release})" if release else ""
-    return f"{cores} x {name} at {clock_mhz:g} MHz, {fingerprint:#x}{image}"
+def describe_dpu(board: "BoardRecord | Board", target: "TargetRecord | Target") -> str:
+    image = f" (Vitis AI {board.release})" if board.release else ""
+    return f"{board.cores} x {target.name} at {board.clock_mhz:g} MHz, {target.fingerprint:#x}{image}"
+
+
+def print_portable(heading: str, engine: str, summary: "Summary") -> None:
+    print_rows(heading, [("Engine", [engine]), *_model_rows(summary), *_quantization_rows(summary)])
 
 
 def print_summary(heading: str, dpu: str, summary: "Summary", compiler: str = "native") -> None:
@@ -49,14 +58,18 @@ def print_rows(heading: str, rows: Sequence[Row]) -> None:
             screen.print(Text.assemble((shown.ljust(_LABEL_WIDTH), "cyan"), line), soft_wrap=True)
 
 
-def _rows(summary: "Summary") -> Iterator[Row]:
-    subgraphs = _counted(summary.dpu_subgraphs, "DPU subgraph")
-    yield "Model", [f"{summary.parameters:,} parameters, {summary.macs / 1e6:,.1f} M MACs, {subgraphs}"]
+def _model_rows(summary: "Summary") -> Iterator[Row]:
+    subgraphs = f", {_counted(summary.dpu_subgraphs, 'DPU subgraph')}" if summary.dpu_subgraphs else ""
+    yield "Model", [f"{summary.parameters:,} parameters, {summary.macs / 1e6:,.1f} M MACs{subgraphs}"]
     rewrites = [
         f"{'exact' if rewrite.exact else 'approximate'}: {rewrite.summary} ({_some(rewrite.layers)})"
         for rewrite in summary.rewrites
     ]
     yield "Rewrites", rewrites or ["none"]
+
+
+def _rows(summary: "Summary") -> Iterator[Row]:
+    yield from _model_rows(summary)
     by_reason: dict[str, list[str]] = {}
     for host in summary.host_layers:
         by_reason.setdefault(host.reason, []).append(host.layer)
@@ -66,10 +79,16 @@ def _rows(summary: "Summary") -> Iterator[Row]:
     else:
         yield "Verified", ["simulated: no races, and bit-exact with the quantized graph"]
         yield from _speed_rows(summary.speed, summary.native_speed)
+    yield from _quantization_rows(summary)
+
+
+def _quantization_rows(summary: "Summary") -> Iterator[Row]:
     if summary.calibration and summary.quantization:
         origin = f" from {summary.calibration.downloaded}" if summary.calibration.downloaded else ""
         calibrated = f"calibrated on {_counted(summary.calibration.images, 'image')}{origin}"
         yield "INT8", [calibrated, *_int8_lines(summary.agreement, summary.quantization)]
+        if kept := summary.quantization.get("float_layers"):
+            yield "In float", [f"{_some(kept)}: {summary.quantization['float_share']:.0%} of the MACs"]
         yield from (("Warning", [warning]) for warning in summary.quantization["warnings"])
 
 

@@ -72,9 +72,10 @@ def make_plan(model: Model, parts: Sequence[Part]) -> Plan:
     return Plan(_document(model, steps, tensors), arrays)
 
 
-def make_onnx_plan(model: Model, file: str) -> Plan:
-    """For the whole network in one ONNX file, with float inputs and outputs."""
-    return Plan(_document(model, [_engine_step("onnx", file, model.graph)], model.graph.tensors), {})
+def make_onnx_plan(model: Model, file: str, engine: str = "onnx", **settings: object) -> Plan:
+    """For the whole network in one ONNX file, with float inputs and outputs. `settings` are the engine's."""
+    step = _engine_step(engine, file, model.graph) | settings
+    return Plan(_document(model, [step], model.graph.tensors), {})
 
 
 def host_step(node: Node, arrays: Arrays) -> Step:

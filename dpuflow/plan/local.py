@@ -54,6 +54,12 @@ class Runnable(NamedTuple):
             raise RunError(
                 f"{self.folder / step['file']}: no DPU subgraph gives {', '.join(step['outputs'])}"
             )
+        if step["engine"] == "tensorrt":
+            from dpuflow.exporters.onnx.half import in_half
+
+            model = self.onnx or (self.folder / step["file"]).read_bytes()
+            model = in_half(model) if step["precision"] == "fp16" else model
+            return OnnxEngine(model, step["outputs"], threads, fuse_int8=False)
         if self.onnx:
             return OnnxEngine(self.onnx, step["outputs"], threads)
         return open_engine(self.folder, step, plan, threads)

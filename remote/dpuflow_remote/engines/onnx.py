@@ -18,9 +18,14 @@ def to_nhwc(values: np.ndarray) -> np.ndarray:
 
 
 class OnnxEngine(Engine):
-    """`model` is a path or a file's content. With no `threads` it takes every core."""
+    """`model` is a path or a file's content. With no `threads` it takes every core.
 
-    def __init__(self, model: Union[str, bytes], outputs: List[str], threads: int = 0) -> None:
+    Without `fuse_int8` it rounds exactly where the file says and computes in float, to stand in for TensorRT.
+    """
+
+    def __init__(
+        self, model: Union[str, bytes], outputs: List[str], threads: int = 0, fuse_int8: bool = True
+    ) -> None:
         try:
             import onnxruntime
         except ImportError as error:
@@ -28,6 +33,11 @@ class OnnxEngine(Engine):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
+        # Idle threads would otherwise spin on the cores that other workers need, and be metered as load.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # On x86 without VNNI the default kernels saturate their sums, and give other answers than elsewhere.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.add_session_config_entry("session.disable_quant_qdq", "0" if fuse_int8 else "1")
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._outputs = outputs
 

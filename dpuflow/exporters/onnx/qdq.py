@@ -1,0 +1,141 @@
+"""INT8 convolutions in an ONNX model, as QuantizeLinear and DequantizeLinear nodes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+Ranges = Mapping[str, tuple[float, float]]
+"""The lowest and the highest value to represent, by tensor."""
+
+_ACTIVATIONS = {"Relu", "Clip", "LeakyRelu", "Sigmoid", "HardSigmoid", "Mul"}
+_LEAST_REACH = 1e-6
+_BIAS_LIMIT = 2**30
+
+
+def rounded_tensors(model: onnx.ModelProto, for_tensorrt: bool) -> dict[str, list[str]]:
+    """For each convolution that may be INT8, the tensors that are then rounded.
+
+    TensorRT wants the input alone, and fuses what follows. ONNX Runtime wants the results too.
+    Convolutions that feed no other stay float, so boxes and scores never share a scale.
+    """
+    readers = defaultdict(list)
+    for node in model.graph.node:
+        for name in node.input:
+            readers[name].append(node)
+    outputs, feeding = {output.name for output in model.graph.output}, set[str]()
+    for node in reversed(model.graph.node):
+        if node.op_type in ("Conv", "ConvTranspose") or node.output[0] in feeding:
+            feeding.update(node.input)
+    layers = {}
+    for node in model.graph.node:
+        if node.op_type == "Conv" and node.output[0] in feeding:
+            tensors = [node.input[0], *([] if for_tensorrt else _results(node, readers))]
+            if outputs.isdisjoint(tensors):
+                layers[node.name] = tensors
+    return layers
+
+
+def _results(conv: onnx.NodeProto, readers: Mapping[str, list[onnx.NodeProto]]) -> list[str]:
+    """A convolution's sums, and the steps of its activation."""
+    kinds = [reader.op_type for reader in readers[conv.output[0]]]
+    if kinds in (["Relu"], ["Clip"]):  # Saturation does their work.
+        return [readers[conv.output[0]][0].output[0]]
+    results = [conv.output[0]]
+    for name in results:
+        for reader in readers[name]:
+            own = reader.op_type in _ACTIVATIONS and set(reader.input) <= set(results)
+            if own and reader.output[0] not in results:
+                results.append(reader.output[0])
+    return results
+
+
+def with_qdq(
+    model: onnx.ModelProto, layers: Mapping[str, Collection[str]], ranges: Ranges, for_tensorrt: bool
+) -> onnx.ModelProto:
+    """A copy in which `layers`, some of `rounded_tensors`, are INT8 with a weight scale for each filter."""
+    result = onnx.ModelProto()
+    result.CopyFrom(model)
+    graph, nodes = result.graph, list(result.graph.node)
+    graph.ClearField("node")
+    writer, rounded = _Writer(graph, ranges, for_tensorrt), set[str]().union(*layers.values())
+    for node in nodes:
+        source = node.input[0]
+        for index, name in enumerate(node.input):
+            # A float layer reads the float tensor. Sums of INT8 tensors are INT8 on both runtimes.
+            is_float = node.op_type == "Conv" if not for_tensorrt else node.op_type != "Add"
+            if name in rounded and (node.name in layers or not is_float or name not in writer.wanted_whole):
+                node.input[index] = writer.activation(name)
+        if node.name in layers:
+            writer.weights(node, source)
+        if for_tensorrt or node.output[0] not in rounded or node.op_type not in ("Conv", *_ACTIVATIONS):
+            writer.wanted_whole.add(node.output[0])
+        graph.node.append(node)
+    read = {name for node in graph.node for name in node.input}
+    for index in reversed([i for i, tensor in enumerate(graph.initializer) if tensor.name not in read]):
+        del graph.initializer[index]
+    return result
+
+
+def reach(low: float, high: float) -> float:
+    """What 127 stands for in TensorRT's symmetric INT8."""
+    return max(-low, high, _LEAST_REACH)
+
+
+class _Writer:
+    def __init__(self, graph: onnx.GraphProto, ranges: Ranges, for_tensorrt: bool) -> None:
+        self._graph, self._ranges, self._for_tensorrt = graph, ranges, for_tensorrt
+        self._constants = {tensor.name: tensor for tensor in graph.initializer}
+        self._rounded: dict[str, str] = {}
+        self.wanted_whole = {tensor.name for tensor in graph.input}
+        """The tensors that exist in float as well, because no fused INT8 kernel makes them."""
+
+    def activation(self, name: str) -> str:
+        if name not in self._rounded:
+            self._rounded[name] = self._round(name, *self._grid(name))
+        return self._rounded[name]
+
+    def weights(self, conv: onnx.NodeProto, source: str) -> None:
+        weights, bias = (numpy_helper.to_array(self._constants[name]) for name in conv.input[1:])
+        step = self._grid(source)[0]
+        # A dead filter's scale is raised until its bias fits in 32 bits.
+        scale = np.maximum(np.abs(weights).max((1, 2, 3)) / 127, np.abs(bias) / step / _BIAS_LIMIT)
+        scale = np.maximum(scale, _LEAST_REACH / 127).astype(np.float32)
+        zero = np.zeros(len(scale), np.int8)
+        if self._for_tensorrt:  # Version 8 takes weights only as float, through both nodes.
+            conv.input[1] = self._round(conv.input[1], scale, zero, axis=0)
+            return
+        integers = np.rint(weights / scale.reshape(-1, 1, 1, 1)).astype(np.int8)
+        conv.input[1] = self._stored(conv.input[1], integers, scale)
+        conv.input[2] = self._stored(
+            conv.input[2], np.rint(bias / (scale * step)).astype(np.int32), scale * step
+        )
+
+    def _grid(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The step and the zero point."""
+        low, high = self._ranges[name]
+        if self._for_tensorrt:
+            return np.array(reach(low, high) / 127, np.float32), np.array(0, np.int8)
+        low, high = min(low, 0), max(high, _LEAST_REACH)
+        step = (high - low) / 255
+        return np.array(step, np.float32), np.array(round(-low / step), np.uint8)
+
+    def _round(self, name: str, scale: np.ndarray, zero: np.ndarray, axis: int | None = None) -> str:
+        grid = [self._constant(f"{name}/step", scale), self._constant(f"{name}/zero", zero)]
+        integers = self._node("QuantizeLinear", [name, *grid], f"{name}/int8", axis)
+        return self._node("DequantizeLinear", [integers, *grid], f"{name}/rounded", axis)
+
+    def _stored(self, name: str, integers: np.ndarray, scale: np.ndarray) -> str:
+        parts = {"integers": integers, "step": scale, "zero": np.zeros(len(scale), integers.dtype)}
+        operands = [self._constant(f"{name}/{role}", values) for role, values in parts.items()]
+        return self._node("DequantizeLinear", operands, f"{name}/rounded", 0)
+
+    def _constant(self, name: str, values: np.ndarray) -> str:
+        self._graph.initializer.append(numpy_helper.from_array(values, name))
+        return name
+
+    def _node(self, kind: str, inputs: list[str], output: str, axis: int | None) -> str:
+        self._graph.node.append(helper.make_node(kind, inputs, [output], output, axis=axis))
+        return output
