@@ -7,11 +7,16 @@ import numpy as np
 
 from dpuflow.exporters.onnx import FloatRunner
 from dpuflow.graph import Graph
+from dpuflow.heads import output_ranges
+from dpuflow.model import Head
+from dpuflow.quantizer.profile import relevant_ranges
 from dpuflow.quantizer.running import Tracer
 from dpuflow.quantizer.survey import Sample
 
-_MOST_PIXELS = 4096
+_MOST_PIXELS = 1024
 _BEST_DB = 99.0
+POOR_DB = 6.0
+"""Below this the error is half the signal. Good builds of hard models keep 10 dB in their worst layer."""
 
 
 @dataclass(frozen=True)
@@ -27,34 +32,36 @@ class Agreement:
 class _Sums:
     """Per channel, of float values x and quantized values y."""
 
-    def __init__(self) -> None:
-        self.count = self.saturated = 0
-        self.moments = np.zeros((4, 1))
+    def __init__(self, relevant: np.ndarray) -> None:
+        self.low, self.high = relevant
+        self.saturated = 0
+        self.moments = np.zeros((5, 1))
 
     def add(self, real: np.ndarray, got: np.ndarray, fix_point: int | None) -> None:
-        channels = (real.shape or (1,))[-1]
-        stride = real.size // channels // _MOST_PIXELS | 1
-        x, y = (values.reshape(-1, channels)[::stride].astype(float) for values in (real, got))
+        """Passes over the values that lie beyond what matters, where saturation does no harm."""
+        stride = real.size // len(self.low) // _MOST_PIXELS | 1
+        x, y = (values.reshape(-1, len(self.low))[::stride].astype(float) for values in (real, got))
+        counted = (x >= self.low) & (x <= self.high) & np.isfinite(x + y)
+        x, y = np.where(counted, x, 0), np.where(counted, y, 0)
         if fix_point is not None:
             self.saturated += int(np.count_nonzero((y == 127) | (y == -128)))
             y *= 2.0**-fix_point
         products = [np.einsum("pc,pc->c", *pair) for pair in ((x, x), (x, y), (y, y))]
-        self.moments = self.moments + np.nan_to_num(np.array([x.sum(0), *products]), posinf=0, neginf=0)
-        self.count += len(x)
+        self.moments = self.moments + np.array([counted.sum(0), x.sum(0), *products])
 
     def agreement(self, name: str, rescaled: bool) -> Agreement:
-        x, xx, xy, yy = self.moments
+        count, x, xx, xy, yy = self.moments
         factor = np.divide(xy, yy, out=np.zeros_like(xy), where=yy > 0) if rescaled else 1
         noise = (xx - 2 * factor * xy + factor**2 * yy).sum()
-        signal = (xx - x**2 / self.count).sum()
+        signal = (xx - x**2 / np.maximum(count, 1)).sum()
         signal = signal if signal > 1e-6 * xx.sum() else xx.sum()  # one row has no variance
         snr = 10 * np.log10(max(signal, 1e-30) / noise) if noise > 0 else _BEST_DB
-        saturated = self.saturated / (self.count * len(x))
+        saturated = self.saturated / max(int(count.sum()), 1)
         return Agreement(name, round(float(np.clip(snr, -_BEST_DB, _BEST_DB)), 1), round(saturated, 4))
 
 
 def compare(
-    reference: Graph, quantized: Graph, samples: Iterable[Sample]
+    reference: Graph, quantized: Graph, samples: Iterable[Sample], head: Head | None = None
 ) -> tuple[tuple[Agreement, ...], tuple[Agreement, ...]]:
     """The outputs, and the layers in running order. Tensors correspond by name.
 
@@ -67,7 +74,8 @@ def compare(
         if reference.tensors[node.name].shape == node.output.shape
     }
     outputs = [name for name in dict.fromkeys(quantized.outputs) if name in quantized.producers]
-    sums = {name: _Sums() for name in (*layers.values(), *outputs)}
+    relevant = relevant_ranges(reference, output_ranges(head, reference) if head else {})
+    sums = {name: _Sums(relevant[name]) for name in (*layers.values(), *outputs)}
     runner, tracer = FloatRunner(reference, sums), Tracer(quantized)
     for sample in samples:
         real = runner(sample)
@@ -78,3 +86,7 @@ def compare(
         tuple(sums[name].agreement(name, rescaled=False) for name in outputs),
         tuple(sums[name].agreement(layer, rescaled=True) for layer, name in layers.items()),
     )
+
+
+def first_to_differ(layers: Iterable[Agreement]) -> Agreement | None:
+    return next((layer for layer in layers if layer.snr_db < POOR_DB), None)

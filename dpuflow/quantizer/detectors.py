@@ -46,13 +46,14 @@ def _filters(op: ops.Conv, start: int, stop: int) -> ops.Conv:
     return replace(op, weights=weights, bias=bias)
 
 
-def attention(layout: Layout, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+def score_maps(layout: Layout, outputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    return [_scores(level, layout.background, outputs) for level in layout.levels]
+
+
+def attention(maps: list[np.ndarray]) -> np.ndarray:
     """A small map over the picture, with mean 1, that is high where the float network sees objects."""
-    heat = sum(
-        cv2.resize(_scores(level, layout.background, outputs), _CANVAS, interpolation=cv2.INTER_AREA)
-        for level in layout.levels
-    )
-    heat = cv2.GaussianBlur(np.asarray(heat), (0, 0), 1) + 1e-4
+    heat = np.sum([cv2.resize(scores, _CANVAS, interpolation=cv2.INTER_AREA) for scores in maps], 0)
+    heat = cv2.GaussianBlur(np.nan_to_num(heat), (0, 0), 1) + 1e-4
     return 1 - _SHARE_ON_OBJECTS + _SHARE_ON_OBJECTS * heat / heat.mean()
 
 

@@ -8,11 +8,12 @@ import numpy as np
 from dpuflow.dpu.target import Target
 from dpuflow.errors import InputError
 from dpuflow.graph import Graph
-from dpuflow.heads import box_layout, output_ranges
-from dpuflow.model import DetectorHead, Head
+from dpuflow.heads import output_ranges
+from dpuflow.model import Head
 from dpuflow.progress import Progress, silent
 from dpuflow.quantizer.agreement import compare
 from dpuflow.quantizer.ceilings import with_ceilings
+from dpuflow.quantizer.critic import Critic, about_agreement
 from dpuflow.quantizer.detectors import split_heads
 from dpuflow.quantizer.fitting import Fitter
 from dpuflow.quantizer.gates import Gate, choose_gates, costliest_gates
@@ -41,7 +42,10 @@ def quantize(
     progress: Progress = silent,
     original: Graph | None = None,
 ) -> Quantized:
-    """Gives a fix point to every tensor that a DPU node makes or reads. `head` tells which outputs matter."""
+    """Gives a fix point to every tensor that a DPU node makes or reads.
+
+    `head` tells which output values matter. `original` is the graph before it was legalized.
+    """
     if not len(samples):
         raise InputError(f"{graph.name}: quantizing needs at least one calibration image")
     fitted, held_out = _choose_images(graph, len(samples))
@@ -53,17 +57,18 @@ def quantize(
         progress(task, len(indices), len(indices))
 
     ranges = output_ranges(head, graph) if head else {}
-    layout = box_layout(head, graph) if isinstance(head, DetectorHead) else None
+    critic = Critic(graph, head)
     channels, ceilings = with_ceilings(split_heads(graph, ranges))
-    seen = survey(channels, ceilings, visit("Calibrating", fitted), len(fitted), layout, original)
+    seen = survey(channels, ceilings, visit("Calibrating", fitted), len(fitted), critic.watch, original)
     profile = Profile(channels, ceilings, seen, ranges)
     scales = choose_scales(channels, ceilings, profile)
     gates = choose_gates(channels.graph, seen, profile, scales, target)
     quantized = Fitter(channels, seen, profile, scales, gates).fit((samples[i] for i in fitted), progress)
     del seen
-    outputs, layers = compare(graph, quantized, visit("Comparing", held_out or fitted[:_COMPARED]))
+    outputs, layers = compare(graph, quantized, visit("Comparing", held_out or fitted[:_COMPARED]), head)
     approximations = _approximations(channels.graph, gates)
-    return Quantized(quantized, Report(len(fitted), len(held_out), outputs, layers, approximations))
+    warnings = (*critic.about_images(), *about_agreement(outputs, layers))
+    return Quantized(quantized, Report(len(fitted), len(held_out), outputs, layers, approximations, warnings))
 
 
 def quantize_roughly(graph: Graph, target: Target, head: Head | None = None) -> Quantized:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dpuflow.graph import Node, ops
+from dpuflow.graph import Graph, Node, ops
 from dpuflow.heads import OutputRange
 from dpuflow.quantizer.ceilings import Ceiling
 from dpuflow.quantizer.channels import Channels, is_gated, links, only_moves, width
@@ -15,9 +15,32 @@ _LEAST_SLOPE = 0.02
 _HEADROOM = 1.25
 _TAIL = 0.25
 _PEAK_PIXELS = 4
-_DEAD = 1 / 16
 _FLAT_BEYOND = {ops.Function.SIGMOID: 8.0, ops.Function.TANH: 4.0}
 _GATE_CLOSED = -6.0
+
+
+def relevant_ranges(graph: Graph, outputs: Mapping[str, OutputRange]) -> dict[str, np.ndarray]:
+    """(low, high) for each channel of each tensor: values beyond them have the same effect as they do."""
+    everything = np.array([[-np.inf], [np.inf]])
+    bounds = {name: np.zeros((2, width(graph, name))) for name in graph.tensors}
+
+    def widen(name: str, needed: np.ndarray, where: np.ndarray | None = None) -> None:
+        where = np.arange(width(graph, name)) if where is None else where
+        np.minimum.at(bounds[name][0], where, needed[0])
+        np.maximum.at(bounds[name][1], where, needed[1])
+
+    for name in graph.outputs:
+        widen(name, np.array([outputs[name].low, outputs[name].high]) if name in outputs else everything)
+    for node in reversed(graph.nodes):
+        if only_moves(node.op):
+            for link in links(graph, node):
+                widen(link.source, bounds[node.name][:, link.after], link.before)
+        elif isinstance(node.op, ops.Unary) and node.op.function in _FLAT_BEYOND:
+            widen(node.inputs[0], np.sign(everything) * _FLAT_BEYOND[node.op.function])
+        else:
+            for name in node.inputs:
+                widen(name, np.maximum(everything, _GATE_CLOSED) if is_gated(node) else everything)
+    return bounds
 
 
 class Profile:
@@ -31,8 +54,7 @@ class Profile:
         outputs: Mapping[str, OutputRange],
     ) -> None:
         self._channels, self._ceilings, self._graph = channels, ceilings, channels.graph
-        self.relevant = self._relevant(outputs)
-        """(low, high): values beyond have the same effect as these."""
+        self.relevant = relevant_ranges(channels.graph, outputs)
         self.variance: dict[str, np.ndarray] = {}
         self.slope: dict[str, np.ndarray] = {}
         """The mean square of a convolution's activation's slope."""
@@ -57,28 +79,6 @@ class Profile:
         values = self._values(name, sums)
         self.variance[name] = values.var(0, dtype=float)
         self.slope[name] = np.maximum((values == sums).mean(0), _LEAST_SLOPE)
-
-    def _relevant(self, outputs: Mapping[str, OutputRange]) -> dict[str, np.ndarray]:
-        graph, everything = self._graph, np.array([[-np.inf], [np.inf]])
-        bounds = {name: np.zeros((2, width(graph, name))) for name in graph.tensors}
-
-        def widen(name: str, needed: np.ndarray, where: np.ndarray | None = None) -> None:
-            where = np.arange(width(graph, name)) if where is None else where
-            np.minimum.at(bounds[name][0], where, needed[0])
-            np.maximum.at(bounds[name][1], where, needed[1])
-
-        for name in graph.outputs:
-            widen(name, np.array([outputs[name].low, outputs[name].high]) if name in outputs else everything)
-        for node in reversed(graph.nodes):
-            if only_moves(node.op):
-                for link in links(graph, node):
-                    widen(link.source, bounds[node.name][:, link.after], link.before)
-            elif isinstance(node.op, ops.Unary) and node.op.function in _FLAT_BEYOND:
-                widen(node.inputs[0], np.sign(everything) * _FLAT_BEYOND[node.op.function])
-            else:
-                for name in node.inputs:
-                    widen(name, np.maximum(everything, _GATE_CLOSED) if is_gated(node) else everything)
-        return bounds
 
     def _sensitivity(self, outputs: Mapping[str, OutputRange]) -> dict[str, np.ndarray]:
         """Backwards from the DPU's results, which all count alike, relative to their own spread."""
@@ -116,7 +116,7 @@ class Profile:
         peaks, fixed = _magnitudes(ends).max(1), pinned[self._channels.classes[name]]
         free = _tail_reach(peaks, self._graph.tensors[name].size // seen.channels)
         # A channel that hardly ever passed its ReLU may still do so on other images.
-        free = np.maximum(free, np.ptp(extremes.clip(*self.relevant[name]), axis=(0, 1)) * _DEAD)
+        free = np.maximum(free, np.ptp(extremes.clip(*self.relevant[name]), axis=(0, 1)) / 16)
         free = np.maximum(free, np.median(free[free >= free.max() * 2**-24]) * 2**-8)
         if name in self._ceilings:
             free = np.minimum(free, self._ceilings[name].value)
@@ -152,12 +152,7 @@ def _shares(output: OutputRange | None, channels: int) -> np.ndarray:
     """All the scores of a detector together weigh as much as all its box channels."""
     if output is None:
         return np.full(channels, 1 / channels)
-    return np.where(
-        output.is_score, 1 / max(output.is_score.sum(), 1), _BOX / max((~output.is_score).sum(), 1)
-    )
-
-
-_BOX = 1.0
+    return np.where(output.is_score, 1 / max(output.is_score.sum(), 1), 1 / max((~output.is_score).sum(), 1))
 
 
 def _least_squares_reach(magnitudes: np.ndarray, weights: np.ndarray) -> float:

@@ -1,6 +1,6 @@
 """One pass of the float network: each channel's range, and its values at a sample of pixels."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from math import prod
 
@@ -10,12 +10,12 @@ import numpy as np
 from dpuflow.errors import InputError
 from dpuflow.exporters.onnx import FloatRunner
 from dpuflow.graph import Graph, GraphBuilder, Node, ops
-from dpuflow.heads.layout import Layout
 from dpuflow.quantizer.ceilings import Ceiling
 from dpuflow.quantizer.channels import Channels, is_gated, width
-from dpuflow.quantizer.detectors import attention
 
 Sample = Mapping[str, np.ndarray]
+Watch = Callable[[Sample, Sample], np.ndarray | None]
+"""Sees each sample and its float outputs, and may give a map of which parts of the picture matter."""
 
 _PLAIN_ROWS = 4096
 _ROWS_PER_WEIGHT = 24
@@ -93,7 +93,7 @@ def survey(
     ceilings: Mapping[str, Ceiling],
     samples: Iterable[Sample],
     count: int,
-    layout: Layout | None = None,
+    watch: Watch | None = None,
     original: Graph | None = None,
 ) -> dict[str, Seen]:
     graph = channels.graph
@@ -111,7 +111,7 @@ def survey(
     )
     for sample in samples:
         tensors = runner(sample)
-        objects = attention(layout, tensors) if layout else None
+        objects = watch(sample, tensors) if watch else None
         for name, record in seen.items():
             record.record(tensors[sums.get(name, name)], objects, rng)
             if not np.isfinite(record.extremes[-1]).all():
