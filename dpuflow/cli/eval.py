@@ -1,6 +1,6 @@
 """`dpuflow eval`."""
 
-import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,31 +11,33 @@ from dpuflow.errors import CheckFailed, InputError
 
 if TYPE_CHECKING:
     from dpuflow.evaluation import Evaluation
+    from dpuflow.evaluation.layers import LayerComparison
 
 BuildFolder = Annotated[Path, typer.Argument(metavar="BUILD", help="A folder that `dpuflow build` made.")]
 Confidence = Annotated[float, typer.Option(min=0, max=1, help="Keep detections that score above this.")]
 Nms = Annotated[float, typer.Option(min=0, max=1, help="Of two boxes that overlap by more, drop the worse.")]
 Limit = Annotated[int, typer.Option("--max-detections", min=1, help="Keep this many for each picture.")]
 
-_TITLES = {"ap": "AP", "ap50": "AP50", "ap75": "AP75", "top1": "Top-1", "top5": "Top-5"}
-
 
 def command(
     folder: BuildFolder,
     labels: Annotated[
-        Path,
+        Path | None,
         typer.Option(
             help="COCO JSON, a data.yaml or a folder of YOLO text files. "
             "For a classifier, a folder with one for each class, or a list."
         ),
-    ],
+    ] = None,
     images: Annotated[Path | None, typer.Option(help="The pictures. A data.yaml names its own.")] = None,
     detections: Annotated[
         Path | None, typer.Option(help="Write the build's detections here, in COCO's results format.")
     ] = None,
     max_drop: Annotated[
-        float | None, typer.Option(help="Fail if the build loses more points of AP or top-1 than this.")
+        float | None, typer.Option(help="Fail if the build loses more points of the first score than this.")
     ] = None,
+    layers: Annotated[
+        bool, typer.Option("--layers", help="Show where INT8 parts from float. It needs no labels.")
+    ] = False,
     confidence: Confidence = 0.005,
     nms: Nms = 0.45,
     limit: Limit = 100,
@@ -46,10 +48,25 @@ def command(
 
     from dpuflow.build import open_build
     from dpuflow.evaluation import evaluate
-    from dpuflow.evaluation.metrics import coco_results
+    from dpuflow.evaluation.layers import check_comparable, compare_layers
     from dpuflow.evaluation.outputs import check_detections_file, writing
+    from dpuflow.images import find_images
 
     build, thresholds = open_build(folder), Thresholds(confidence, nms, limit)
+    if layers:
+        check_comparable(build)
+    if labels is None:
+        if not (layers and images) or detections or max_drop is not None:
+            raise InputError(
+                "Scoring needs --labels. Without them, --layers --images DIR compares INT8 with float."
+            )
+        with progress_bars() as progress:
+            alone = compare_layers(build, find_images(images), progress)
+        if as_json:
+            print_json({"model": build.manifest.name, "layers": _layers_document(alone)})
+        else:
+            _show_layers(alone)
+        return
     if max_drop is not None and not build.manifest.float_plan:
         raise InputError(
             f"{folder}: came already quantized, so --max-drop has no float model to compare with"
@@ -58,9 +75,11 @@ def command(
         check_detections_file(detections, build)
     with progress_bars() as progress:
         result = evaluate(build, images, labels, thresholds, progress)
-    if detections:
+        paths = [picture.path for picture in result.dataset.pictures]
+        by_layer = compare_layers(build, paths, progress) if layers else None
+    if detections and result.task.results:
         with writing(detections) as scratch:
-            scratch.write_text(json.dumps(coco_results(result.dataset, result.predictions)), encoding="utf-8")
+            scratch.write_text(result.task.results(result.dataset, result.predictions), encoding="utf-8")
     ok = max_drop is None or (result.drop or 0) <= max_drop
     precision = build.manifest.precision
     if as_json:
@@ -75,12 +94,14 @@ def command(
             "ok": ok,
             "notes": result.dataset.notes,
         }
-        print_json(document)
+        print_json(document | ({"layers": _layers_document(by_layer)} if by_layer else {}))
     else:
+        if by_layer:
+            _show_layers(by_layer)
         _show(build.manifest.name, precision.upper(), result)
     if not ok:
         raise CheckFailed(
-            f"{precision.upper()} loses {result.drop:g} points of {_TITLES[result.metric]}, "
+            f"{precision.upper()} loses {result.drop:g} points of {result.task.titles[result.metric]}, "
             f"and --max-drop allows {max_drop:g}"
         )
 
@@ -88,8 +109,8 @@ def command(
 def _show(name: str, precision: str, result: "Evaluation") -> None:
     from rich.table import Column, Table
 
-    keys = [key for key in _TITLES if key in result.scores]
-    table = Table("", *(Column(_TITLES[key], justify="right") for key in keys), box=None)
+    keys = result.task.titles
+    table = Table("", *(Column(title, justify="right") for title in keys.values()), box=None)
     rows = {precision: result.scores}
     if reference := result.float_scores:
         lost = {key: reference[key] - result.scores[key] for key in keys}
@@ -101,3 +122,25 @@ def _show(name: str, precision: str, result: "Evaluation") -> None:
     screen.print(table)
     for note in result.dataset.notes:
         screen.print(note, soft_wrap=True)
+
+
+def _layers_document(found: "LayerComparison") -> dict[str, object]:
+    return asdict(found) | {"first_to_differ": found.first_to_differ and found.first_to_differ.name}
+
+
+def _show_layers(found: "LayerComparison") -> None:
+    from rich.table import Column, Table
+
+    figures = (Column(title, justify="right") for title in ("Signal to noise", "Saturated"))
+    table = Table(Column("Layer", overflow="fold"), *figures, box=None)
+    for prefix, rows in (("", found.layers), ("output ", found.outputs)):
+        for row in rows:
+            table.add_row(prefix + row.name, f"{row.snr_db:.1f} dB", f"{row.saturated:.2%}")
+    screen = console()
+    screen.print(f"INT8 against float on {found.images} pictures:")
+    screen.print(table)
+    first = found.first_to_differ
+    verdict = (
+        f"INT8 first parts from float at '{first.name}'." if first else "INT8 follows float in every layer."
+    )
+    screen.print(verdict, soft_wrap=True)

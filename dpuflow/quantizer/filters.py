@@ -60,7 +60,7 @@ def _equations(
     for half, images in (
         (half, own[at : at + step]) for half, own in halves for at in range(0, len(own), step)
     ):
-        taps = np.concatenate([_taps(op, inputs[image], seen.pixels[image]) for image in images])
+        taps = np.concatenate([taps_at(op, inputs[image], seen.pixels[image]) for image in images])
         sums = np.concatenate([seen.values(image) for image in images]) * output_gain.astype(np.float32)
         roots = np.sqrt(np.concatenate([seen.weights[image] for image in images]))[:, None]
         sums *= roots
@@ -76,7 +76,7 @@ def _equations(
             yield half, x, sums[None]
 
 
-def _taps(op: ops.Filter, source: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+def taps_at(op: ops.Filter, source: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """(pixels, taps, channels): what the kernel covers at each of these output pixels."""
     places, inside = [], []
     for axis, made in enumerate(np.divmod(pixels[:, None], op.shape(source.shape)[2])):

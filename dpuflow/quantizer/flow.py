@@ -49,23 +49,25 @@ def quantize(
     if not len(samples):
         raise InputError(f"{graph.name}: quantizing needs at least one calibration image")
     fitted, held_out = _choose_images(graph, len(samples))
-
-    def visit(task: str, indices: list[int]) -> Iterator[Sample]:
-        for done, index in enumerate(indices):
-            progress(task, done, len(indices))
-            yield samples[index]
-        progress(task, len(indices), len(indices))
-
     ranges = output_ranges(head, graph) if head else {}
     critic = Critic(graph, head)
     channels, ceilings = with_ceilings(split_heads(graph, ranges))
-    seen = survey(channels, ceilings, visit("Calibrating", fitted), len(fitted), critic.watch, original)
+    seen = survey(
+        channels,
+        ceilings,
+        visit(samples, fitted, "Calibrating", progress),
+        len(fitted),
+        critic.watch,
+        original,
+    )
     profile = Profile(channels, ceilings, seen, ranges)
     scales = choose_scales(channels, ceilings, profile)
     gates = choose_gates(channels.graph, seen, profile, scales, target)
     quantized = Fitter(channels, seen, profile, scales, gates).fit((samples[i] for i in fitted), progress)
     del seen
-    outputs, layers = compare(graph, quantized, visit("Comparing", held_out or fitted[:_COMPARED]), head)
+    outputs, layers = compare(
+        graph, quantized, visit(samples, held_out or fitted[:_COMPARED], "Comparing", progress), head
+    )
     approximations = _approximations(channels.graph, gates)
     warnings = (*critic.about_images(), *about_agreement(outputs, layers))
     return Quantized(quantized, Report(len(fitted), len(held_out), outputs, layers, approximations, warnings))
@@ -82,6 +84,15 @@ def quantize_roughly(graph: Graph, target: Target, head: Head | None = None) -> 
     gates = costliest_gates(channels.graph, target)
     fitter = Fitter(channels, seen, profile, choose_scales(channels, ceilings, profile), gates)
     return Quantized(fitter.fit([], silent), Report(approximations=_approximations(channels.graph, gates)))
+
+
+def visit(
+    samples: Sequence[Sample], indices: Sequence[int], task: str, progress: Progress
+) -> Iterator[Sample]:
+    for done, index in enumerate(indices):
+        progress(task, done, len(indices))
+        yield samples[index]
+    progress(task, len(indices), len(indices))
 
 
 def _choose_images(graph: Graph, count: int) -> tuple[list[int], list[int]]:

@@ -76,10 +76,12 @@ def _runs_on(form: Form, target: Target) -> bool:
 
 
 def _cycles(branches: list[list[Stage]], tensor: Tensor, target: Target) -> int:
-    """A stage is a pass of CONV. Each branch ends in a sum or the product: two operands through ELEW."""
+    """A leaky stage is a pass of CONV, any other of the ALU. A sum or the product is two of ELEW."""
     _, height, columns, channels = tensor.shape
-    stages = sum(map(len, branches)) * -(-height // target.conv_rows)
-    return (stages + 2 * len(branches) * -(-height // target.alu_rows)) * columns * target.words(channels)
+    leaky = sum(stage.act is ops.Act.LEAKY for branch in branches for stage in branch)
+    others = sum(len(branch) + 2 for branch in branches) - leaky
+    passes = leaky * -(-height // target.conv_rows) + others * -(-height // target.alu_rows)
+    return passes * columns * target.words(channels)
 
 
 def add_gate(builder: GraphBuilder, node: Node, gate: Gate, source: Tensor, source_gain: np.ndarray) -> None:

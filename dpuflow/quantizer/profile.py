@@ -54,7 +54,10 @@ class Profile:
         outputs: Mapping[str, OutputRange],
     ) -> None:
         self._channels, self._ceilings, self._graph = channels, ceilings, channels.graph
-        self.relevant = relevant_ranges(channels.graph, outputs)
+        # The bounds are soft, so int8's shorter upper half is no reason for a coarser fix point.
+        self.relevant = {
+            name: ends * [[1], [127 / 128]] for name, ends in relevant_ranges(channels.graph, outputs).items()
+        }
         self.variance: dict[str, np.ndarray] = {}
         self.slope: dict[str, np.ndarray] = {}
         """The mean square of a convolution's activation's slope."""
@@ -117,7 +120,6 @@ class Profile:
         free = _tail_reach(peaks, self._graph.tensors[name].size // seen.channels)
         # A channel that hardly ever passed its ReLU may still do so on other images.
         free = np.maximum(free, np.ptp(extremes.clip(*self.relevant[name]), axis=(0, 1)) / 16)
-        free = np.maximum(free, np.median(free[free >= free.max() * 2**-24]) * 2**-8)
         if name in self._ceilings:
             free = np.minimum(free, self._ceilings[name].value)
         reach = np.where(fixed, peaks.max(0), free)

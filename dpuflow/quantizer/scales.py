@@ -5,7 +5,7 @@ can fill int8, and the weights absorb them. All sizes here are logarithms to bas
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ _HIGHEST_GAIN = 48  # for channels that hold nothing
 _LARGEST_WEIGHT = 124
 _WEIGHT_NOISE = 0.3
 """The share of the weights' rounding noise that error compensation leaves."""
+_BIAS_NOISE = 0.02
 _MOST_UNUSED_BITS = 3
 
 
@@ -38,8 +39,8 @@ class Scales:
 class _Demand(NamedTuple):
     """What one array of int8 asks of a gain g: at most `cap`, at the cost `falling/4**g + rising*4**g`."""
 
-    exponent: int | str
-    """The group whose fix point scales it, or the convolution whose weights it is."""
+    exponent: Hashable
+    """The group whose fix point scales it, or the convolution whose weights or bias it is."""
     classes: np.ndarray
     cap: np.ndarray
     falling: np.ndarray | float = 0.0
@@ -78,14 +79,14 @@ class _Equalizer:
         self.fixed = channels.pinned_classes()
         for name in reversed(channels.pinned):
             self.factors[channels.classes[name]] = -self.drifts[name]
-        self.forced: dict[int | str, int] = {}
+        self.forced: dict[Hashable, int] = {}
         for name, ceiling in ceilings.items():
             # Channels that stay below the ceiling need not end there.
             classes = channels.classes[name][profile.reach[name] > 0.9 * ceiling.value]
             self.factors[classes[~self.fixed[classes]]] = np.log2(ceiling.factor)
             self.fixed[classes] = True
             self.forced[channels.groups[name]] = ceiling.fix_point
-        self.exponents: dict[int | str, int] = {}
+        self.exponents: dict[Hashable, int] = {}
         self.filters = {
             node.name: (node, node.op) for node in channels.filters if isinstance(node.op, ops.Filter)
         }
@@ -105,7 +106,7 @@ class _Equalizer:
             families[labels[channels.classes[name][0]]].append(name)
         return list(families.values())
 
-    def gain(self, name: str, exponent: int | str | None = None) -> np.ndarray:
+    def gain(self, name: str, exponent: Hashable = None) -> np.ndarray:
         power = self.exponents[self.channels.groups[name] if exponent is None else exponent]
         return np.exp2(self.factors[self.channels.classes[name]] + self.drifts[name] + power)
 
@@ -123,6 +124,8 @@ class _Equalizer:
             yield _Demand(
                 name, classes, cap, self._weight_noise(name) * (energy if op.is_depthwise else energy.sum())
             )
+            bias_noise = profile.sensitivity[name] * profile.slope[name] * _BIAS_NOISE / 12
+            yield _Demand((name, "bias"), classes, _cap(127, np.abs(op.bias.values)), bias_noise)
             yield _Demand(group, classes, cap)  # the sums cannot be shifted left
         for user in self.channels.graph.users[name]:
             if user.name in self.filters and user.name in self.exponents:

@@ -1,5 +1,7 @@
 """Quantizes a small float graph as a build does, and checks what must hold for any result."""
 
+from dataclasses import replace
+
 import numpy as np
 from dpuflow_remote.fixed import dequantize
 
@@ -52,7 +54,21 @@ def check_legal(before, graph, target=B4096):
             assert set(read) <= {made}
 
 
+def scaled(op, weights, bias):
+    """Each filter's weights and bias times its factor."""
+    values = (op.weights.values * np.reshape(weights, (-1, 1, 1, 1)), op.bias.values * bias)
+    return replace(
+        op,
+        **{
+            key: ops.Parameter(v.astype(np.float32))
+            for key, v in zip(("weights", "bias"), values, strict=True)
+        },
+    )
+
+
 def run(graph, sample):
+    if all(tensor.fix_point is None for tensor in graph.tensors.values()):
+        return list(FloatRunner(graph, threads=1)(sample).values())
     results = {node.name: dequantize(x, node.output.fix_point) for node, x in Tracer(graph)(sample)}
     return [results[name] for name in graph.outputs]
 

@@ -1,0 +1,125 @@
+import json
+import tracemalloc
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+
+from dpuflow.exporters.xir import quantized_xmodel
+from dpuflow.graph import ops
+from dpuflow.graph.ops import Act, Function
+from dpuflow.images import Samples, find_images
+from dpuflow.importers import import_model
+from dpuflow.model import ClassifierHead, YoloHead, YoloScale
+from dpuflow.quantizer.agreement import compare, first_to_differ
+from dpuflow.quantizer.critic import about_agreement
+from tests import needs
+from tests.quantizer.checks import noise, placed, quantized, run, scaled
+from tests.rewrites.graphs import SAME, Net
+
+HEAD = YoloHead(classes=3, scales=(YoloScale(anchors=((8, 8), (16, 16))),))
+
+
+def small():
+    net = Net(1, 32, 32, 3)
+    x = net(Function.SILU, net.conv(net.conv(net.x, 16, (3, 3), pad=SAME, act=Act.LEAKY), 16))
+    return placed(net.finish(net.conv(x, 16)))
+
+
+class Pictures(Sequence):
+    """Smooth, and made when asked for."""
+
+    def __init__(self, count):
+        self.count, self.read = count, set()
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        self.read.add(range(self.count)[index])
+        coarse = np.random.default_rng(1000 + index).random((1, 4, 4, 3), np.float32)
+        return {"x": coarse.repeat(8, 1).repeat(8, 2)}
+
+
+def test_the_same_inputs_give_the_same_bytes():
+    first, second = (quantized(small(), Pictures(20), head=HEAD) for _ in range(2))
+    assert quantized_xmodel(first.graph) == quantized_xmodel(second.graph)
+    assert json.dumps(asdict(first.report), allow_nan=False) == json.dumps(asdict(second.report))
+
+
+def test_memory_does_not_grow_with_the_images():
+    def peak(pictures):
+        tracemalloc.start()
+        try:
+            return quantized(small(), pictures).report, tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    many = Pictures(100_000)
+    (_, before), (report, after) = peak(Pictures(140)), peak(many)
+    assert after < 1.05 * before
+    assert len(many.read) == report.images + report.held_out and max(many.read) == 99_999
+
+
+def test_boxes_keep_their_precision_beside_large_score_weights():
+    net = Net(1, 32, 32, 3)
+    y = net.conv(net.conv(net.x, 32, (3, 3), act=Act.RELU), 16)
+    is_box = np.arange(16) % 8 < 4
+    gains = np.where(is_box, 0.5, 60)
+    net.builder.nodes[-1] = replace(net.builder.nodes[-1], op=scaled(net.builder.nodes[-1].op, gains, gains))
+    graph = net.finish(y)
+    result, (sample,) = quantized(graph, head=HEAD).graph, noise(graph, 1, seed=101)
+    assert result.tensors[y.name].fix_point == 4
+    # Rounding to 1/16 alone gives 0.018.
+    assert (run(result, sample)[0] - run(graph, sample)[0])[..., is_box].std() < 0.021
+
+
+def test_the_first_layer_that_differs_is_found():
+    graph = small()
+    good = quantized(graph, Pictures(20))
+    assert [layer.name for layer in good.report.layers] == ["layer0", "layer1", "layer2", "layer3"]
+    assert first_to_differ(good.report.layers) is None and not good.report.warnings
+
+    nodes = list(good.graph.nodes)
+    weights = nodes[1].op.weights
+    nodes[1] = replace(
+        nodes[1], op=replace(nodes[1].op, weights=replace(weights, values=weights.values[::-1]))
+    )
+    outputs, layers = compare(graph, replace(good.graph, nodes=tuple(nodes)), Pictures(2))
+    (warning,) = about_agreement(outputs, layers)
+    assert "follows float badly, first at layer 'layer1'" in warning
+
+
+@pytest.mark.parametrize(
+    ("samples", "complaint"),
+    [
+        (
+            [{"x": np.full((1, 32, 32, 3), i / 20, np.float32)} for i in range(20)],
+            "20 of 20 calibration images are blank",
+        ),
+        (noise(small(), 20), "look like noise"),
+        ([Pictures(1)[0]] * 20, "Too few different calibration images (1)"),
+    ],
+)
+def test_unsuitable_images_are_named(samples, complaint):
+    assert complaint in quantized(small(), samples).report.warnings[0]
+
+
+def test_a_classifier_that_recognises_nothing_is_named():
+    net = Net(1, 32, 32, 3)
+    graph = net.finish(net.conv(net(ops.AvgPool((32, 32)), net.conv(net.x)), 500))
+    (warning,) = quantized(graph, Pictures(20), head=ClassifierHead(classes=500)).report.warnings
+    assert "recognises nothing in 20 of 20" in warning
+
+
+@pytest.mark.parametrize("std", [255, 255 * 255])
+def test_a_real_detector_follows_float_and_notices_wrong_scaling(std):
+    model = import_model(needs.data("models/yolov4-tiny-aix2023/yolov4-tiny-aix2023.cfg"))
+    graph, preprocessing = placed(model.graph), model.preprocessing.model_copy(update={"std": (std,)})
+    samples = Samples(find_images(needs.data("retail/calib"))[::3], graph.inputs[0], preprocessing)
+    report = quantized(graph, samples, head=model.head).report
+    if std == 255:
+        assert not report.warnings and min(output.snr_db for output in report.outputs) > 18
+    else:
+        assert "check the pre-processing" in report.warnings[0]
