@@ -12,6 +12,7 @@ MAX_PIXEL_WORDS = 256
 WINDOW_LINES = 4
 """An instruction has four base addresses, so its window may go round the banks four times."""
 
+_WIDEST_SHIFT = 31
 _FUNCTIONS = (
     ops.Function.IDENTITY,
     ops.Function.RELU,
@@ -253,11 +254,6 @@ def _slice(op: ops.Slice, case: Case) -> object:
     return f"step {op.step}" if op.axis == len(case.output.shape) - 1 and op.step > 1 else None
 
 
-@_limit((ops.Concat,), "an axis among the last three")
-def _concat(op: ops.Concat, case: Case) -> object:
-    return f"axis {op.axis}" if op.axis < len(case.output.shape) - 3 else None
-
-
 @_limit((ops.Pad,), "a border of zeros")
 def _pad(op: ops.Pad, case: Case) -> object:
     if op.border is not ops.Border.CONSTANT:
@@ -276,7 +272,33 @@ def _shifts(op: ops.Filter, case: Case) -> object:
     return None if fits else f"{shifts.cut} and {shifts.bias - 1} bits"
 
 
+@_limit((ops.Mul,), "once quantized, for factors per channel, an output no finer than the product")
+def _scale_shift(op: ops.Mul, case: Case) -> object:
+    fix = case.fix_points()
+    scales = case.inputs[0].shape != case.inputs[1].shape
+    return (
+        f"fix points {fix}" if fix and scales and not 0 <= fix[0] + fix[1] - fix[2] <= _WIDEST_SHIFT else None
+    )
+
+
+@_limit((ops.Unary,), "once quantized, for hard-sigmoid, fix points of 0 to 15 in and of 7 or more out")
+def _gate_shifts(op: ops.Unary, case: Case) -> object:
+    if op.function is not ops.Function.HARD_SIGMOID or not (fix := case.fix_points()):
+        return None
+    fits = 0 <= fix[0] <= 15 and 7 <= fix[1] <= arithmetic.HARD_SIGMOID_SHIFT + fix[0]
+    return None if fits else f"fix points {fix}"
+
+
 @_limit(_FILTERS, "once quantized, an output fix point of 5 or more for ReLU6")
 def _relu6(op: ops.Filter, case: Case) -> object:
     fix = case.fix_points()
     return f"fix point {fix[-1]}" if fix and op.act is ops.Act.RELU6 and fix[-1] < 5 else None
+
+
+def operator_table(target: Target) -> str:
+    """The limits as Markdown, for the manual."""
+    rows = ["| Operators | The DPU needs |", "|---|---|"]
+    for limit in LIMITS:
+        names = "All" if limit.operators == OPERATORS else ", ".join(op.__name__ for op in limit.operators)
+        rows.append(f"| {names} | {limit.rule(target)} |")
+    return "\n".join([f"The DPU runs {', '.join(op.__name__ for op in OPERATORS)}.", "", *rows, ""])

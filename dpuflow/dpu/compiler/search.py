@@ -13,9 +13,11 @@ from dpuflow.dpu.compiler.scheduling.placement import place
 from dpuflow.dpu.compiler.scheduling.tiling import tile
 from dpuflow.dpu.isa import Queue
 
-_ROOMS = (Room(2900, 1200, 0.25), Room(2200, 1200, 0.1), Room(3500, 1700, 0.1), Room(1600, 800, 0.25))
+_ROOMS = (Room(2900, 1200, 0.25), Room(2400, 1200, 0.1), Room(3600, 1700, 0.1), Room(1800, 800, 0.25))
 _CLOSE_ENOUGH = 1.025
 """A schedule this near to the work of its busiest queue ends the search."""
+_MOST_COMMANDS = 60_000
+"""So does having scheduled this many commands, which keeps the time linear for large networks."""
 _DDR_PRICE = 0.05
 """Of a cycle of DDR traffic, which other cores and the CPU must wait for even where this core need not."""
 _UNITS = (Queue.CONV, Queue.MISC)
@@ -44,6 +46,8 @@ def best_schedule(network: Network) -> Schedule:
         if (cuts := cutter.cuts(room)) not in trials:
             trials[cuts] = _try(network, cuts)
             if trials[cuts].schedule.cycles <= _CLOSE_ENOUGH * _busiest(trials[cuts].schedule.commands):
+                break
+            if sum(len(trial.schedule.commands) for trial in trials.values()) > _MOST_COMMANDS:
                 break
     measured = [(price, cut) for trial in trials.values() for cut, price in trial.prices.items()]
     if (mixed := cheapest_path(measured)) not in trials:

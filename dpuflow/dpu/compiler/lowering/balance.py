@@ -10,9 +10,7 @@ from dpuflow.graph import Node, ops
 def conv_shares(nodes: Sequence[Node], target: Target) -> dict[Node, float]:
     """A depthwise layer can overlap with half of the work between it and each of its neighbours."""
     loads = [_cycles(node, target) for node in nodes]
-    found = [
-        index for index, node in enumerate(nodes) if isinstance(node.op, ops.Filter) and node.op.is_depthwise
-    ]
+    found = [index for index, node in enumerate(nodes) if _can_move(node.op)]
     surplus = [
         sum(misc - conv for conv, misc in loads[before + 1 : after]) / 2
         for before, after in pairwise([-1, *found, len(nodes)])
@@ -29,6 +27,12 @@ def conv_shares(nodes: Sequence[Node], target: Target) -> dict[Node, float]:
     return shares
 
 
+def _can_move(op: ops.Op) -> bool:
+    return (
+        isinstance(op, ops.Filter) and op.is_depthwise and op.kernel != (1, 1) and op.act is not ops.Act.LEAKY
+    )
+
+
 def _cycles(node: Node, target: Target) -> tuple[int, int]:
     """Roughly, on CONV and on the ALU's queue."""
     op = node.op
@@ -41,6 +45,6 @@ def _cycles(node: Node, target: Target) -> tuple[int, int]:
     steps = width * target.words(channels) * len(node.inputs)
     if isinstance(op, ops.Filter | ops.Pool):
         steps *= op.kernel[0] * op.kernel[1]
-    if isinstance(op, ops.Filter) and not op.is_depthwise:
-        return -(-height // target.conv_rows) * steps * target.words(op.in_channels), 0
+    if isinstance(op, ops.Filter) and (not op.is_depthwise or op.act is ops.Act.LEAKY):
+        return -(-height // target.conv_rows) * steps * target.words(op.in_channels // op.groups), 0
     return 0, -(-height // target.alu_rows) * steps

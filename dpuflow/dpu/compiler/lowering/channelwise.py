@@ -60,6 +60,8 @@ def depthwise(builder: Builder, value: Value, kernel: Kernel, conv_share: float)
         for part in chunks(range(len(own)), word_bytes)
     ]
     needs_conv = kernel.fields["act_type"] == rounding.ACT_LEAKY
+    if window == Window(Walk(), Walk(), value.extent[:2]) and not needs_conv:
+        return _scale_and_shift(builder, value, kernel)
     if stride_folds((window.rows.stride, window.columns.stride), window.size) != (1, 1):
         if needs_conv:
             return Value.joined(piece for word in words for piece in _as_dense(builder, *word, kernel).pieces)
@@ -104,15 +106,42 @@ def _on_conv(builder: Builder, words: list[tuple[range, Piece]], kernel: Kernel)
 def _on_alu(builder: Builder, value: Value, kernel: Kernel) -> Iterator[Piece]:
     stage, depth = builder.new_stage(), 0
     for channels, piece in _parts(builder, value, kernel.window):
-        own = slice(channels.start, channels.stop)
-        weights = in_words(kernel.weights[own, :, :, 0], builder.word_bytes).transpose(2, 3, 0, 1)
-        table = builder.table(Bank.ALU_WEIGHTS, weights[None])
-        biases = builder.table(Bank.BIAS, in_words(kernel.bias[own], builder.word_bytes)[None])
-        if depth and depth + table.words > STAGE_WORDS:
+        fields, parameters = _alu_arithmetic(builder, kernel, channels)
+        if depth and depth + parameters[0].table.words > STAGE_WORDS:
             stage, depth = builder.new_stage(), 0
-        depth += table.words
-        fields = kernel.fields | {"exec_mode": AluMode.DEPTHWISE, "jump_read_weights": biases.words}
-        yield _layer(builder, Alu, piece, kernel.window, stage, fields, (Entry(table), Entry(biases)))
+        depth += parameters[0].table.words
+        yield _layer(builder, Alu, piece, kernel.window, stage, fields, parameters)
+
+
+def _scale_and_shift(builder: Builder, value: Value, kernel: Kernel) -> Value:
+    """A 1x1 kernel is too little work to be worth cutting up for CONV, or parting from its input's stage."""
+    pieces = []
+    for channels, piece in value.spans():
+        source, made = piece.operand(builder.word_bytes), builder.new_piece(kernel.window.size, len(channels))
+        fields, parameters = _alu_arithmetic(builder, kernel, channels)
+        builder.add(
+            Alu(
+                origin=builder.origin,
+                inputs=(source,),
+                output=Operand.whole(made.buffer),
+                stage=builder.stage_beside(source),
+                parameters=parameters,
+                fields=fields,
+            )
+        )
+        pieces.append(made)
+    return Value(tuple(pieces))
+
+
+def _alu_arithmetic(
+    builder: Builder, kernel: Kernel, channels: range
+) -> tuple[dict[str, int], tuple[Entry, Entry]]:
+    own = slice(channels.start, channels.stop)
+    weights = in_words(kernel.weights[own, :, :, 0], builder.word_bytes).transpose(2, 3, 0, 1)
+    table = builder.table(Bank.ALU_WEIGHTS, weights[None])
+    biases = builder.table(Bank.BIAS, in_words(kernel.bias[own], builder.word_bytes)[None])
+    fields = kernel.fields | {"exec_mode": AluMode.DEPTHWISE, "jump_read_weights": biases.words}
+    return fields, (Entry(table), Entry(biases))
 
 
 def _parts(builder: Builder, value: Value, window: Window) -> Iterator[tuple[range, Piece]]:

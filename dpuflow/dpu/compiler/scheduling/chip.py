@@ -6,19 +6,18 @@ from dataclasses import dataclass, field
 from math import inf
 
 from dpuflow.dpu.compiler.ddr import Area, Storage, View
-from dpuflow.dpu.compiler.layers import Load
 from dpuflow.dpu.compiler.ranges import overlap
 from dpuflow.dpu.compiler.scheduling.banks import FeatureBanks, Offer, Stretch
 from dpuflow.dpu.compiler.scheduling.commands import Command, Place, Transfer, Work
 from dpuflow.dpu.compiler.scheduling.contents import Patch, joined_view, runs
 from dpuflow.dpu.compiler.scheduling.costs import transfer_cycles
-from dpuflow.dpu.compiler.scheduling.tasks import Access, Block, Task, Window
+from dpuflow.dpu.compiler.scheduling.tasks import Access, Block, Task, Window, blocks_used
 from dpuflow.dpu.forms import BANK_GROUPS
 from dpuflow.dpu.isa import Queue
 from dpuflow.dpu.target import Target
 
-# Prices and times are in cycles. The results change by under 2% when one of these is halved or doubled.
-_LEAD = 4000
+# Prices and times are in cycles.
+_LEAD = 6000
 """Words should have been free for this long, or their next writer cannot run ahead of the other queues."""
 _WAITING_PRICE = 0.5
 _EVICTION_PRICE = 0.4
@@ -36,12 +35,6 @@ class _State:
     fence: Command | None = None
 
 
-def blocks_used(task: Task) -> list[Block]:
-    """A Load only notes where data lies; it moves when a reader needs it."""
-    accesses = () if isinstance(task.layer, Load) else (*task.reads, task.write)
-    return list(dict.fromkeys(block for access in accesses for block in access.blocks))
-
-
 class Chip:
     def __init__(self, tasks: Iterable[Task], target: Target) -> None:
         self.commands: list[Command] = []
@@ -54,9 +47,9 @@ class Chip:
         """For each sliding window on the chip, its group and the number of its blocks there."""
         moment = 0.0
         for task in tasks:
+            moment += task.pace
             for block in blocks_used(task):
                 self._states[block].uses.append(moment)
-            moment += task.pace
 
     def issue(
         self,
@@ -68,7 +61,11 @@ class Chip:
         blocks: Iterable[Block] = (),
     ) -> Command:
         # A SAVE can go as soon as its data is made, however late it is asked for.
-        moment = max(command.moment for command in after) + cycles if queue is Queue.SAVE else self.clock
+        moment = (
+            max(command.moment for command in after) + cycles
+            if queue is Queue.SAVE
+            else self.clock + cycles * (queue is not Queue.LOAD)
+        )
         command = Command(queue, after, work, cycles, origin, moment)
         self.commands.append(command)
         for block in blocks:

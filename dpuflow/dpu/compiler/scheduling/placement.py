@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dpuflow.dpu.compiler.layers import Bank, Buffer, Copy, Elementwise, Load, Operand, Store, Table
 from dpuflow.dpu.compiler.ranges import common, shifted
 from dpuflow.dpu.compiler.scheduling.banks import ParameterRing, Resident
-from dpuflow.dpu.compiler.scheduling.chip import Chip, blocks_used
+from dpuflow.dpu.compiler.scheduling.chip import Chip
 from dpuflow.dpu.compiler.scheduling.commands import Command, Compute, TableLoad
 from dpuflow.dpu.compiler.scheduling.contents import Patch
 from dpuflow.dpu.compiler.scheduling.costs import compute_cycles, table_cycles
-from dpuflow.dpu.compiler.scheduling.tasks import Block, Task, Window
+from dpuflow.dpu.compiler.scheduling.tasks import Block, Task, Window, blocks_used
 from dpuflow.dpu.isa import Queue
 from dpuflow.dpu.target import BANK_DEPTH, Target
 
@@ -29,6 +29,7 @@ class _Placer:
         chip, first = self._chip, len(self._chip.commands)
         for task in tasks:
             layer, (blocks, rows, columns, words) = task.layer, task.write
+            chip.clock += task.pace
             if isinstance(layer, Load):
                 chip.note(blocks[0], Patch(rows, columns, words, layer.origin, view=layer.view))
             elif isinstance(layer, Store):
@@ -52,7 +53,6 @@ class _Placer:
         places = tuple(tuple(map(chip.place, read.blocks)) for read in task.reads)
         addresses = tuple(resident.start % BANK_DEPTH for resident in tables)
         work = Compute(layer, rows, columns, places, chip.place(blocks[0]), addresses)
-        chip.clock += task.pace
         command = chip.issue(layer.queue, after, work, task.cycles, layer.origin, [*inputs, *blocks])
         for resident in tables:
             resident.users.append(command)
@@ -81,7 +81,6 @@ class _Placer:
             view = patch.view and patch.view.channels(lanes.start * word_bytes, lanes.stop * word_bytes)
             moved = shifted(taken, words.start - source.words.start)
             chip.note(blocks[0], Patch(rows, columns, moved, task.layer.origin, view=view))
-        chip.clock += task.pace
 
     def _store(self, task: Task, layer: Store) -> None:
         chip, (blocks, rows, columns, words) = self._chip, task.write

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dpuflow.dpu.compiler.layers import Buffer, Layer
+from dpuflow.dpu.compiler.layers import Buffer, Layer, Load
 
 
 @dataclass(eq=False)
@@ -50,4 +50,10 @@ class Task(NamedTuple):
     """For a Store, what it reads."""
     cycles: int
     pace: float
-    """How far it moves the program's clock, given that the other queues work meanwhile."""
+    """How long after the task before it it starts."""
+
+
+def blocks_used(task: Task) -> list[Block]:
+    """A Load only notes where data lies; it moves when a reader needs it."""
+    accesses = () if isinstance(task.layer, Load) else (*task.reads, task.write)
+    return list(dict.fromkeys(block for access in accesses for block in access.blocks))

@@ -8,25 +8,18 @@ from dpuflow.dpu.compiler.layers import Buffer, Conv, Layer, Load, Operand, Stor
 from dpuflow.dpu.compiler.ranges import chunks, common, covering
 from dpuflow.dpu.compiler.scheduling.costs import compute_cycles
 from dpuflow.dpu.compiler.scheduling.groups import Group, Strip
+from dpuflow.dpu.compiler.scheduling.pipelining import pipelined
 from dpuflow.dpu.compiler.scheduling.stacking import Stack, best_stack
 from dpuflow.dpu.compiler.scheduling.tasks import Access, Block, Task, Window
-from dpuflow.dpu.isa import Queue
 
 
 def tile(groups: Sequence[Group], stacking: bool) -> list[list[Task]]:
     """The tasks of each group."""
     shared = _Shared(groups, stacking)
     return [
-        _paced([task for strip in group.strips for task in _Tiler(strip, shared).tasks()]) for group in groups
+        pipelined([task for strip in group.strips for task in _Tiler(strip, shared).tasks()])
+        for group in groups
     ]
-
-
-def _paced(tasks: list[Task]) -> list[Task]:
-    busy: Counter[Queue] = Counter()
-    for task in tasks:
-        busy[task.layer.queue] += task.cycles
-    pace = max(busy.values(), default=0) / max(1, busy.total())
-    return [task._replace(pace=task.cycles * pace) for task in tasks]
 
 
 class _Shared:

@@ -1,0 +1,112 @@
+"""Moves tasks forward to where their unit would stand idle, as far as the banks have room."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+
+from dpuflow.dpu.compiler.layers import Copy, Layer
+from dpuflow.dpu.compiler.ranges import overlap
+from dpuflow.dpu.compiler.scheduling.tasks import Block, Task, blocks_used
+from dpuflow.dpu.isa import Queue
+
+_ROOM = 3900
+"""Of the 4096 words, those that running ahead may fill. The rest are for loads under way, and gaps."""
+_AHEAD = 5
+"""The most tasks by which a layer may run ahead."""
+
+
+def pipelined(tasks: Sequence[Task]) -> list[Task]:
+    """One group's tasks in the order in which they start, each with its pace."""
+    return _Pipeline(tasks).run()
+
+
+def _producers(tasks: Sequence[Task]) -> list[set[int]]:
+    writes: dict[Block, list[int]] = defaultdict(list)
+    producers = []
+    for number, task in enumerate(tasks):
+        producers.append(
+            {
+                earlier
+                for read in task.reads
+                for block in read.blocks
+                for earlier in writes[block]
+                if overlap(tasks[earlier].write.words, read.words)
+                and overlap(tasks[earlier].write.rows, read.rows)
+            }
+        )
+        if task.layer.queue is not Queue.SAVE:
+            writes[task.write.blocks[0]].append(number)
+    return producers
+
+
+class _Pipeline:
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._tasks = tasks
+        # A copy does not bring its source onto the chip.
+        self._blocks = [list(t.write.blocks) if isinstance(t.layer, Copy) else blocks_used(t) for t in tasks]
+        self._uses = Counter(block for blocks in self._blocks for block in blocks)
+        self._live: set[Block] = set()
+        self._live_words = 0
+        self._held, self._needed = self._words_in_order()
+        producers = _producers(tasks)
+        self._waits = [len(earlier) for earlier in producers]
+        self._readers: list[list[int]] = [[] for _ in tasks]
+        self._previous, latest = [], defaultdict[Layer, list[int]](lambda: [-1] * _AHEAD)
+        for number, task in enumerate(tasks):
+            self._previous.append(latest[task.layer][-_AHEAD])
+            latest[task.layer].append(number)
+            for earlier in producers[number]:
+                self._readers[earlier].append(number)
+
+    def _words_in_order(self) -> tuple[list[int], list[int]]:
+        """If nothing moved: the words in use before each task, and during it."""
+        firsts, lasts = [0] * len(self._tasks), [0] * len(self._tasks)
+        seen: Counter[Block] = Counter()
+        for number, blocks in enumerate(self._blocks):
+            for block in blocks:
+                seen[block] += 1
+                firsts[number] += block.size * (seen[block] == 1)
+                lasts[number] += block.size * (seen[block] == self._uses[block])
+        held = list(accumulate((new - gone for new, gone in zip(firsts, lasts, strict=True)), initial=0))
+        return held, [before + new for before, new in zip(held, firsts, strict=False)]
+
+    def run(self) -> list[Task]:
+        tasks, order = self._tasks, []
+        ready_at, free_at, done = [0] * len(tasks), dict.fromkeys(Queue, 0), [False] * (len(tasks) + 1)
+        successors = {previous: number for number, previous in enumerate(self._previous)}
+        ready = {
+            number for number, waits in enumerate(self._waits) if not waits and self._previous[number] < 0
+        }
+        head = clock = 0
+        while head < len(tasks):
+            choices = sorted((max(ready_at[n], free_at[tasks[n].layer.queue], clock), n) for n in ready)
+            start, number = next(choice for choice in choices if self._may_run(choice[1], head))
+            task = tasks[number]
+            order.append(task._replace(pace=start - clock))
+            clock, done[number] = start, True
+            free_at[task.layer.queue] = start + task.cycles
+            self._account(number)
+            ready.remove(number)
+            for later in self._readers[number]:
+                ready_at[later] = max(ready_at[later], start + task.cycles)
+                self._waits[later] -= 1
+                if not self._waits[later] and self._previous[later] < head:
+                    ready.add(later)
+            while done[head]:
+                if head in successors and not self._waits[successors[head]]:
+                    ready.add(successors[head])
+                head += 1
+        return order
+
+    def _may_run(self, number: int, head: int) -> bool:
+        new = sum(block.size for block in self._blocks[number] if block not in self._live)
+        if number == head or not new:
+            return True
+        return self._live_words - self._held[head] + new + max(self._needed[head:number]) <= _ROOM
+
+    def _account(self, number: int) -> None:
+        for block in self._blocks[number]:
+            self._live_words += block.size * (block not in self._live)
+            self._live.add(block)
+            self._uses[block] -= 1
+            self._live_words -= block.size * (not self._uses[block])
