@@ -1,11 +1,14 @@
 """A trained model: its graph, how pictures go in, and what its outputs mean."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from dpuflow.graph import Graph
+from dpuflow.progress import Progress
 
 Size = tuple[PositiveFloat, PositiveFloat]
 """Width and height in pixels of the network's input."""
@@ -142,8 +145,47 @@ class RawHead(BaseHead):
     kind: Literal["raw"] = "raw"
 
 
+class TaskHead(BaseHead):
+    """For masks, poses and the like. `heads.TASK_DECODING` says how each kind is decoded."""
+
+
 DetectorHead = YoloHead | Yolov5Head | YoloxHead | Yolov8Head | FastestDetHead | SsdHead | CenterNetHead
 Head = Annotated[DetectorHead | ClassifierHead | RawHead, Field(discriminator="kind")]
+
+
+class Crops(Spec):
+    """Cuts each box out of the frame. Whatever lies outside the frame is black."""
+
+    kind: Literal["crops"] = "crops"
+    margin: float = Field(default=1.0, gt=0, le=8)
+    """How many times larger than its box a crop is."""
+    square: bool = False
+    """Both sides are as long as the box's longer one."""
+
+
+class RoiAlign(Spec):
+    """Samples each box from the level of a feature pyramid that suits its size."""
+
+    kind: Literal["roi_align"] = "roi_align"
+    maps: tuple[str, ...]
+    """Outputs of the first network, from the finest to the coarsest."""
+    side: PositiveInt
+
+
+Arrays = dict[str, np.ndarray]
+Tables = Callable[[Callable[[np.ndarray], Arrays], Progress], Arrays]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The place of a later network in a pipeline: it runs on each box that those before it have found."""
+
+    name: str
+    regions: Crops | RoiAlign
+    batch: int = 1
+    """How many regions one run takes, one below the other, in its input and in its outputs."""
+    tables: Tables | None = None
+    """Makes arrays for the decoder, given the network as a function from a BGR crop to float outputs."""
 
 
 @dataclass(frozen=True)
@@ -156,3 +198,6 @@ class Model:
     classes: tuple[str, ...] | None = None
     parameters: int | None = None
     """How many values training set, where the graph cannot tell: weights, biases, batch-norm gains."""
+    stages: tuple["Model", ...] = ()
+    """The later networks of a pipeline, in running order. Each has its `stage`."""
+    stage: Stage | None = None

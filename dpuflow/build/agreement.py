@@ -20,7 +20,7 @@ def compare(
     exact: Interpreter, int8: Interpreter, paths: Sequence[Path], progress: Progress
 ) -> Agreement | None:
     """None for raw outputs, which hold no answers to compare."""
-    kind = exact.plan.decode["kind"]
+    kind = exact.plan.kind
     if kind == "raw":
         return None
     paths, pairs = paths[:: max(len(paths) // _IMAGES, 1)][:_IMAGES], []

@@ -6,9 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from dpuflow_remote.boxes import Thresholds
 from dpuflow_remote.fixed import dequantize
-from dpuflow_remote.interpreter import Interpreter
 
 from dpuflow.dpu.program import Program
 from dpuflow.dpu.target import Target
@@ -18,7 +16,7 @@ from dpuflow.graph import Graph, Node, Tensor, ops
 from dpuflow.importers.xir import dpu_subgraphs, import_xir
 from dpuflow.model import Model
 from dpuflow.partition.parts import Part, edges
-from dpuflow.plan.local import runnable_model
+from dpuflow.plan.local import Runnable, runnable_model
 from dpuflow.xmodel import read_programs
 from dpuflow.xmodel.extensions import is_compiled_by_amd
 from dpuflow.xmodel.file import reading
@@ -108,12 +106,15 @@ def _parts(graph: Graph, on_dpu: Sequence[Graph]) -> Iterator[Part]:
             yield Part(subgraph, True)
 
 
-def require_same_outputs(ours: Model, amds: Interpreter, pictures: Sequence[np.ndarray]) -> None:
+def require_same_outputs(ours: Model, amds: Runnable, pictures: Sequence[np.ndarray]) -> None:
     """AMD's compiler rewrites the graph, so its code could match its own graph and still not ours."""
-    reference = runnable_model(ours).interpreter(Thresholds())
-    noise = np.random.default_rng(0).integers(0, 256, (*ours.graph.inputs[0].shape[1:3], 3), np.uint8)
+    reference, (first,) = runnable_model(ours), ours.graph.inputs
+    noise = dequantize(
+        np.random.default_rng(0).integers(-128, 128, first.shape, np.int8), first.fix_point or 0
+    )
+    traces = reference.tracer(), amds.tracer()
     for picture in (noise, *pictures):
-        expected, given = reference.trace(picture), amds.trace(picture)
+        expected, given = (trace(picture) for trace in traces)
         for name in ours.graph.outputs:
             wanted = dequantize(expected[name], reference.plan.tensors[name].fix_point)
             found = dequantize(given[name], amds.plan.tensors[name].fix_point)

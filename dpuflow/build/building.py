@@ -4,13 +4,18 @@ from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 
+from dpuflow_remote.boxes import Thresholds
+from dpuflow_remote.plan import ARRAYS_FILE, FLOAT_ARRAYS_FILE
+
 from dpuflow.boards import AnyBoard, Board, PortableBoard, Precision, choose_board, choose_precision
+from dpuflow.build.agreement import compare
 from dpuflow.build.compilers import AUTO, choose_compiler
 from dpuflow.build.dpu import build_for_dpu
-from dpuflow.build.flow import simplified
-from dpuflow.build.folder import Build, Contents, built_files
-from dpuflow.build.inputs import listed_images, own_images, require_description
+from dpuflow.build.flow import Source, simplified
+from dpuflow.build.folder import Build, Contents, built_files, npz
+from dpuflow.build.inputs import Images, listed_images, own_images, require_description
 from dpuflow.build.manifest import MANIFEST, BoardRecord, Manifest, TargetRecord
+from dpuflow.build.pipelines import with_stages
 from dpuflow.build.portable import build_portable
 from dpuflow.errors import InputError
 from dpuflow.folders import check_replaceable, replacing
@@ -54,10 +59,18 @@ def build_model(
         raise InputError(f"{name}: is already quantized and keeps its fix points, so leave out --calib")
     if arithmetic == "int8" and not source.is_quantized:
         images = images or listed_images(recipe, loaded, progress)
-    if isinstance(device, Board):
-        contents = build_for_dpu(source, device, chosen, images, progress)
-    else:
-        contents = build_portable(source, device, arithmetic, images, progress)
+
+    def build(source: Source, images: Images | None, progress: Progress) -> Contents:
+        if isinstance(device, Board):
+            return build_for_dpu(source, device, chosen, images, progress)
+        return build_portable(source, device, arithmetic, images, progress)
+
+    calibration = images if arithmetic == "int8" else None
+    contents = with_stages(build(source, images, progress), loaded.stages, build, calibration, progress)
+    if images and contents.exact and arithmetic != "fp32":
+        exact, rounded = (own.interpreter(Thresholds()) for own in (contents.exact, contents.device))
+        agreement = compare(exact, rounded, images.paths, progress)
+        contents = contents._replace(summary=contents.summary.model_copy(update={"agreement": agreement}))
     return _write(folder, source.model, device, arithmetic, contents)
 
 
@@ -77,6 +90,10 @@ def _write(folder: Path, model: Model, board: AnyBoard, precision: Precision, co
     preprocessing, head = check_model(model)
     _, height, width, _ = model.graph.inputs[0].shape
     record, target = board_records(board)
+    runnables = {ARRAYS_FILE: contents.device, FLOAT_ARRAYS_FILE: contents.exact}
+    files = contents.files | {
+        name: npz(own.plan.arrays) for name, own in runnables.items() if own and own.plan.arrays
+    }
     manifest = Manifest(
         dpuflow=version("dpuflow"),
         name=model.graph.name,
@@ -89,11 +106,11 @@ def _write(folder: Path, model: Model, board: AnyBoard, precision: Precision, co
         head=head,
         classes=model.classes,
         summary=contents.summary,
-        plan=contents.plan,
-        float_plan=contents.float_plan,
-        files={name: sha256(data).hexdigest() for name, data in sorted(contents.files.items())},
+        plan=dict(contents.device.plan.document),
+        float_plan=dict(contents.exact.plan.document) if contents.exact else None,
+        files={name: sha256(data).hexdigest() for name, data in sorted(files.items())},
     )
-    files = contents.files | {MANIFEST: (manifest.model_dump_json(indent=1) + "\n").encode()}
+    files |= {MANIFEST: (manifest.model_dump_json(indent=1) + "\n").encode()}
     with replacing(folder, built_files) as staging:
         for name, data in files.items():
             (staging / name).write_bytes(data)

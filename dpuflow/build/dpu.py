@@ -1,14 +1,12 @@
 """The contents of a build for a DPU."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from dpuflow_remote.boxes import Thresholds
-from dpuflow_remote.plan import Plan
+from dpuflow_remote.plan import Arrays, Plan
 from pydantic_core import to_jsonable_python
 
 from dpuflow.boards import Board
-from dpuflow.build.agreement import compare
 from dpuflow.build.amd_code import adopt, require_same_outputs
 from dpuflow.build.compilers import VITIS, VITIS_CAFFE, Compiled, Compiler, naming_native
 from dpuflow.build.describe import describe
@@ -21,7 +19,6 @@ from dpuflow.errors import InputError
 from dpuflow.exporters.onnx import export_onnx
 from dpuflow.exporters.xir import quantized_xmodel
 from dpuflow.graph import Graph
-from dpuflow.images import Samples, read_image
 from dpuflow.plan import check_model, make_onnx_plan, make_plan
 from dpuflow.plan.local import Runnable
 from dpuflow.progress import Progress, step
@@ -33,52 +30,51 @@ def build_for_dpu(
 ) -> Contents:
     """`images` is None for a model that came quantized, which has no float form to compare with."""
     model, paths = source.model, images.paths if images else []
+    samples = images.samples(model) if images else []
 
     def calibrate(graph: Graph) -> Quantized:
-        samples = Samples(paths, graph.inputs[0], check_model(model)[0])
         return quantize(graph, samples, board.target, model.head, progress, model.graph)
 
     if compiler.name == VITIS_CAFFE:
-        lowered = _through_caffe(source, paths, board, progress)
+        lowered = _through_caffe(source, samples, board, progress)
     else:
         lowered = lower(source, board.target, calibrate, compiler, progress)
     compiled = lowered.compiled
     plan = make_plan(replace(model, graph=compiled.graph), compiled.parts)
-    int8 = Runnable(Plan(*plan), subgraphs=compiled.subgraphs).interpreter(Thresholds())
-    pictures = [read_image(path) for path in paths[:1]]
+    int8 = Runnable(Plan(*plan), subgraphs=compiled.subgraphs)
+    pictures = [sample[model.graph.inputs[0].name] for sample in samples[:1]]
     with naming_native(compiler.name, board.target):
         if compiler.name == VITIS and not compiler.kept:
             require_same_outputs(replace(model, graph=lowered.graph), int8, pictures)
-        tensors = verified(compiled, progress, [int8.trace(picture) for picture in pictures])
+        tensors = verified(compiled, progress, list(map(int8.tracer(), pictures)))
     files = {
         COMPILED: compiled.xmodel,
         QUANTIZED: quantized_xmodel(lowered.graph),
         TEST_TENSORS: npz(tensors),
     }
-    files |= plan.files
     summary = describe(source, lowered, board)
     if images is None:
-        return Contents(files, plan.document, None, compiled.compiler, summary)
+        return Contents(files, int8, None, compiled.compiler, summary)
 
     files[FLOAT], float_plan = export_onnx(model.graph).SerializeToString(), make_onnx_plan(model, FLOAT)
-    exact = Runnable(Plan(*float_plan), onnx=files[FLOAT]).interpreter(Thresholds(), threads=1)
+    exact = Runnable(Plan(*float_plan), onnx=files[FLOAT])
     findings = {
         "calibration": Calibration(images=len(paths), downloaded=images.downloaded),
-        "agreement": compare(exact, int8, paths, progress),
         "quantization": to_jsonable_python(lowered.quantized.report) if lowered.quantized else None,
     }
     summary = summary.model_copy(update=findings)
-    return Contents(files, plan.document, float_plan.document, compiled.compiler, summary)
+    return Contents(files, int8, exact, compiled.compiler, summary)
 
 
-def _through_caffe(source: Source, paths: list[Path], board: Board, progress: Progress) -> Lowered:
+def _through_caffe(source: Source, samples: Sequence[Arrays], board: Board, progress: Progress) -> Lowered:
     from dpuflow.build.caffe_route import compile_through_caffe
 
     graph, (preprocessing, _) = source.model.graph, check_model(source.model)
     if source.is_quantized:
         raise InputError(f"{graph.name}: is already quantized, so it needs vai_c_xir and not the Caffe route")
+    if source.model.stage:
+        raise InputError(f"{graph.name}: is a pipeline, so it needs vai_c_xir and not the Caffe route")
     with step(progress, "Quantizing and compiling with AMD's tools"):
-        samples = Samples(paths, graph.inputs[0], preprocessing)
         xmodel = compile_through_caffe(graph, preprocessing, samples, board.target)
     compiled = Compiled(xmodel, *adopt(xmodel, graph, board.target), VITIS_CAFFE)
     return Lowered(compiled.graph, source.rewrites, None, compiled)

@@ -4,7 +4,7 @@ import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dpuflow.build.manifest import FORMAT, MANIFEST, VERSION, Manifest
 from dpuflow.build.summary import Summary
 from dpuflow.errors import InputError
 from dpuflow.folders import sha256_of
+from dpuflow.plan.local import Runnable
 from dpuflow.settings import read_text, validated
 
 
@@ -19,8 +20,9 @@ class Contents(NamedTuple):
     """What the flow for one kind of device gives, to be written into the folder."""
 
     files: dict[str, bytes]
-    plan: dict[str, Any]
-    float_plan: dict[str, Any] | None
+    device: Runnable
+    exact: Runnable | None
+    """In float. None for a model that came already quantized."""
     compiler: str
     summary: Summary
 

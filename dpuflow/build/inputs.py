@@ -1,12 +1,13 @@
 """What a build needs besides the network, and never guesses."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
 from dpuflow.errors import InputError
-from dpuflow.images import find_images
-from dpuflow.model import DetectorHead, Model
+from dpuflow.images import Samples, find_images
+from dpuflow.model import Arrays, DetectorHead, Model
 from dpuflow.plan import check_model
 from dpuflow.progress import Progress
 from dpuflow.recipes import Recipe
@@ -48,6 +49,11 @@ class Images(NamedTuple):
     paths: list[Path]
     downloaded: str | None = None
     """The name of the list that they came from, if they are not the user's."""
+    regions: list[Arrays] | None = None
+    """For a later network of a pipeline, its inputs from these pictures."""
+
+    def samples(self, model: Model) -> Sequence[Arrays]:
+        return self.regions or Samples(self.paths, model.graph.inputs[0], check_model(model)[0])
 
 
 def own_images(recipe: Recipe | None, calib: str | Path | None) -> Images | None:

@@ -58,6 +58,14 @@ class Calibration(Spec):
     """The name of the list that they came from, if they are not the user's."""
 
 
+class StageSummary(Spec):
+    """A later network of a pipeline. Its figures are for one run, which takes `batch` regions."""
+
+    name: str
+    batch: int
+    summary: "Summary"
+
+
 class Summary(Spec):
     parameters: int
     macs: int
@@ -72,3 +80,5 @@ class Summary(Spec):
     agreement: Agreement | None = None
     quantization: dict[str, Any] | None = None
     """The quantizer's report."""
+    stages: tuple[StageSummary, ...] = ()
+    """Where there are any, `agreement` is the whole pipeline's and the rest is the first network's."""

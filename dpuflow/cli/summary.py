@@ -2,7 +2,7 @@
 
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
@@ -40,11 +40,19 @@ def describe_dpu(board: "BoardRecord | Board", target: "TargetRecord | Target") 
 
 def print_portable(heading: str, engine: str, summary: "Summary") -> None:
     print_rows(heading, [("Engine", [engine]), *_model_rows(summary), *_quantization_rows(summary)])
+    _print_stages(summary, lambda own: [*_model_rows(own), *_quantization_rows(own)])
 
 
 def print_summary(heading: str, dpu: str, summary: "Summary", compiler: str = "native") -> None:
     maker = "dpuflow's" if compiler == "native" else "AMD's"
     print_rows(heading, [("DPU", [dpu]), ("Compiler", [f"{maker} ({compiler})"]), *_rows(summary)])
+    _print_stages(summary, _rows)
+
+
+def _print_stages(summary: "Summary", rows: Callable[["Summary"], Iterable[Row]]) -> None:
+    for stage in summary.stages:
+        regions = "each region" if stage.batch == 1 else f"every {stage.batch} regions"
+        print_rows(f"Then the stage '{stage.name}', once for {regions}", list(rows(stage.summary)))
 
 
 def print_rows(heading: str, rows: Sequence[Row]) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from dpuflow_remote import RunError
 from dpuflow_remote.boxes import Thresholds
 from dpuflow_remote.interpreter import Interpreter
-from dpuflow_remote.plan import load_plan
+from dpuflow_remote.plan import Plan, load_plan
 
 from dpuflow.build import Build, open_build
 from dpuflow.errors import InputError
@@ -20,6 +20,11 @@ def runnable_build(build: Build, key: str = "plan") -> Runnable:
         plan = load_plan(build.folder, key)
     except RunError as error:
         raise InputError(str(error)) from error
+    first, *stages = (_runnable(build, own) for own in (plan, *plan.stages))
+    return first._replace(stages=stages)
+
+
+def _runnable(build: Build, plan: Plan) -> Runnable:
     files = {step["engine"]: build.file(step["file"]) for step in plan.network if step["step"] == "engine"}
     if "dpu" not in files:
         return Runnable(plan, build.folder)

@@ -1,18 +1,19 @@
 """Makes the plan that the runtime interprets: pre-process, engine calls and host operators, decode."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from math import isfinite
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from dpuflow_remote.plan import ARRAYS_FILE, PLAN_VERSION, Arrays, Step
+from dpuflow_remote.decoders import DECODERS
+from dpuflow_remote.plan import PLAN_VERSION, Arrays, Step, stage_file
+from dpuflow_remote.stages import STAGE_DECODERS
 
 from dpuflow.errors import InputError
 from dpuflow.graph import Graph, Node, Tensor, ops
-from dpuflow.heads import box_layout, check_head, head_outputs
-from dpuflow.model import ClassifierHead, Head, Model, Preprocessing, RawHead
+from dpuflow.heads import box_layout, check_head, head_outputs, task_decoding
+from dpuflow.model import ClassifierHead, Head, Model, Preprocessing, RawHead, RoiAlign, TaskHead
 
 XMODEL_FILE = "model.xmodel"
 
@@ -29,19 +30,13 @@ class Plan(NamedTuple):
     """For the manifest."""
     arrays: Arrays
 
-    @property
-    def files(self) -> dict[str, bytes]:
-        """What must lie beside the manifest."""
-        if not self.arrays:
-            return {}
-        content = io.BytesIO()
-        np.savez(content, allow_pickle=False, **self.arrays)
-        return {ARRAYS_FILE: content.getvalue()}
-
 
 def check_model(model: Model) -> tuple[Preprocessing, Head]:
     """Gives the pre-processing and the head, or raises InputError if they do not fit the graph."""
     graph, preprocessing, head = model.graph, model.preprocessing, model.head
+    if head and model.stage and isinstance(model.stage.regions, RoiAlign):
+        check_head(head, graph)
+        return Preprocessing.model_construct(), head
     if preprocessing is None or head is None:
         raise InputError(f"{graph.name}: needs a recipe that gives its pre-processing and its head")
     channels = 1 if preprocessing.channels == "grey" else 3
@@ -54,9 +49,31 @@ def check_model(model: Model) -> tuple[Preprocessing, Head]:
     if not {len(preprocessing.mean), len(preprocessing.std)} <= {1, channels}:
         raise InputError(f"{graph.name}: mean and std each need one value, or one for each channel")
     check_head(head, graph)
+    _check_stages(model, head)
     if not isinstance(head, RawHead) and model.classes and len(model.classes) != head.classes:
         raise InputError(f"{graph.name}: has {head.classes} classes, and {len(model.classes)} class names")
     return preprocessing, head
+
+
+def _check_stages(model: Model, head: Head) -> None:
+    name, kind = model.graph.name, _decode_step(head, model.graph)["kind"]
+    if model.stage and kind not in STAGE_DECODERS:
+        raise InputError(f"{name}: a {head.kind} head cannot be a later stage of a pipeline")
+    if not model.stage and kind not in DECODERS:
+        raise InputError(
+            f"{name}: a {head.kind} head works on a detector's boxes, so put it under [[stages]]"
+        )
+    if model.stages and kind not in ("boxes", "proposals"):
+        raise InputError(f"{name}: later stages run on boxes, and a {head.kind} head gives none")
+    names = [later.stage.name if later.stage else "" for later in model.stages]
+    if len({"", *names}) <= len(names):
+        raise InputError(f"{name}: each stage needs a name of its own, and they are {', '.join(names)}")
+    for later in model.stages:
+        check_model(later)
+
+
+def own_file(model: Model, name: str) -> str:
+    return stage_file(model.stage.name, name) if model.stage else name
 
 
 def make_plan(model: Model, parts: Sequence[Part]) -> Plan:
@@ -66,7 +83,7 @@ def make_plan(model: Model, parts: Sequence[Part]) -> Plan:
     for part in parts:
         tensors |= part.graph.tensors
         if part.on_dpu:
-            steps.append(_engine_step("dpu", XMODEL_FILE, part.graph))
+            steps.append(_engine_step("dpu", own_file(model, XMODEL_FILE), part.graph))
         else:
             steps += [host_step(node, arrays) for node in part.graph.nodes]
     return Plan(_document(model, steps, tensors), arrays)
@@ -74,7 +91,7 @@ def make_plan(model: Model, parts: Sequence[Part]) -> Plan:
 
 def make_onnx_plan(model: Model, file: str, engine: str = "onnx", **settings: object) -> Plan:
     """For the whole network in one ONNX file, with float inputs and outputs. `settings` are the engine's."""
-    step = _engine_step(engine, file, model.graph) | settings
+    step = _engine_step(engine, own_file(model, file), model.graph) | settings
     return Plan(_document(model, [step], model.graph.tensors), {})
 
 
@@ -116,6 +133,8 @@ def _decode_step(head: Head, graph: Graph) -> Step:
     step = {"step": "decode", "inputs": [tensor.name for tensor in head_outputs(head, graph)]}
     if isinstance(head, RawHead):
         return step | {"kind": "raw"}
+    if isinstance(head, TaskHead):
+        return step | task_decoding(head, graph)
     if isinstance(head, ClassifierHead):
         return {**step, "kind": "classes", "softmax": head.logits}
     _, height, width, _ = graph.inputs[0].shape
@@ -124,12 +143,17 @@ def _decode_step(head: Head, graph: Graph) -> Step:
 
 def _document(model: Model, network: list[Step], tensors: dict[str, Tensor]) -> dict[str, Any]:
     preprocessing, head = check_model(model)
-    picture = {"step": "preprocess", "output": model.graph.inputs[0].name}
-    steps = [picture | preprocessing.model_dump(mode="json"), *network, _decode_step(head, model.graph)]
+    picture: Step = {"step": "preprocess", "output": model.graph.inputs[0].name}
+    if not (model.stage and isinstance(model.stage.regions, RoiAlign)):
+        picture |= preprocessing.model_dump(mode="json")
+    if model.stage:
+        picture |= {"regions": model.stage.regions.model_dump(mode="json"), "batch": model.stage.batch}
+    steps = [picture, *network, _decode_step(head, model.graph)]
     names = [name for step in steps[:-1] for name in step.get("outputs") or [step["output"]]]
     numbered = [] if isinstance(head, RawHead) else [str(label) for label in range(head.classes)]
     return {
         "version": PLAN_VERSION,
+        **({"name": model.stage.name} if model.stage else {}),
         "classes": list(model.classes or numbered),
         "tensors": {
             name: {"shape": [int(size) for size in tensors[name].shape], "fix_point": tensors[name].fix_point}

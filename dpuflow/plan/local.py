@@ -1,16 +1,19 @@
 """Hands the runtime's interpreter the engines of a machine with no accelerator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from dpuflow_remote import RunError
 from dpuflow_remote.boxes import Thresholds
 from dpuflow_remote.engines import Engine, open_engine
 from dpuflow_remote.engines.onnx import OnnxEngine
+from dpuflow_remote.fixed import quantize
 from dpuflow_remote.interpreter import Interpreter
 from dpuflow_remote.kernels import Kernels
+from dpuflow_remote.network import Network
 from dpuflow_remote.plan import Arrays, Plan, Step
 
 from dpuflow.errors import InputError
@@ -37,6 +40,15 @@ class Runnable(NamedTuple):
     subgraphs: Sequence[Graph] = ()
     onnx: bytes | None = None
     """In place of the file that the plan names."""
+    stages: Sequence["Runnable"] = ()
+    """What the later networks of a pipeline run, where that is not in `folder`."""
+
+    def then(self, stage: "Runnable") -> "Runnable":
+        """The pipeline with one more network."""
+        stages = [*self.plan.document.get("stages", ()), stage.plan.document]
+        arrays = {f"{stage.plan.name}/{name}": own for name, own in stage.plan.arrays.items()}
+        plan = Plan({**self.plan.document, "stages": stages}, self.plan.arrays | arrays)
+        return self._replace(plan=plan, stages=(*self.stages, stage))
 
     def interpreter(
         self, thresholds: Thresholds, threads: int = 0, kernels: Kernels | None = None
@@ -46,7 +58,18 @@ class Runnable(NamedTuple):
         except RunError as error:
             raise InputError(str(error)) from error
 
+    def tracer(self) -> Callable[[np.ndarray], Arrays]:
+        """From the float input of the plan's own network to every tensor that it reads or writes."""
+        network, name = (
+            Network(self.plan, self.open_engine, Kernels(self.plan)),
+            self.plan.preprocess["output"],
+        )
+        return lambda values: network.trace({name: quantize(values, self.plan.tensors[name].fix_point)})
+
     def open_engine(self, step: Step, plan: Plan, threads: int = 0) -> Engine:
+        for stage in self.stages:
+            if stage.plan.name == plan.name:
+                return stage.open_engine(step, plan, threads)
         if step["engine"] == "dpu":
             for graph in self.subgraphs:
                 if set(step["outputs"]) <= set(graph.outputs):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from dpuflow.errors import InputError, suggestion
-from dpuflow.model import Head, Preprocessing, Spec
+from dpuflow.model import Crops, Head, Preprocessing, Spec
 from dpuflow.resources import data_folder
 from dpuflow.settings import RelativePath, beside_the_file, read_text, read_toml
 
@@ -124,24 +124,37 @@ class Calibration(Spec):
         return self
 
 
-class Recipe(Spec):
-    version: Literal[1] = 1
-    name: Annotated[str, Field(pattern=r"^[^/\\\x00]*$", max_length=100)] = ""
-    """By default, the file's. It goes into the name of the build folder."""
-    description: str = ""
+class NetworkRecipe(Spec):
     size: Annotated[tuple[int, int], BeforeValidator(_size)] | None = None
     classes: Annotated[tuple[str, ...], BeforeValidator(_class_names), Field(min_length=1)] | None = None
     topology: Topology
     weights: Weights = Weights()
     preprocessing: Preprocessing | None = None
     head: Head | None = None
-    calibration: Calibration = Calibration()
 
     @model_validator(mode="after")
     def _uses_its_key(self) -> Self:
         if self.weights.key and not self.topology.module:
             raise ValueError("'weights.key' is only for the checkpoint of a topology.module")
         return self
+
+
+class StageRecipe(NetworkRecipe):
+    """A later network of a pipeline, which runs on a crop of each box that has been found."""
+
+    name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=30)]
+    preprocessing: Preprocessing
+    head: Head
+    crops: Crops = Crops()
+
+
+class Recipe(NetworkRecipe):
+    version: Literal[1] = 1
+    name: Annotated[str, Field(pattern=r"^[^/\\\x00]*$", max_length=100)] = ""
+    """By default, the file's. It goes into the name of the build folder."""
+    description: str = ""
+    calibration: Calibration = Calibration()
+    stages: tuple[StageRecipe, ...] = ()
 
 
 class BuiltInRecipe(Recipe):

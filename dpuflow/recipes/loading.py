@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from dpuflow.errors import InputError, suggestion
 from dpuflow.folders import sha256_of
 from dpuflow.importers import import_model
-from dpuflow.model import Head, Model, Preprocessing, RawHead
+from dpuflow.model import Head, Model, Preprocessing, RawHead, Stage
 from dpuflow.progress import Progress, silent, step
-from dpuflow.recipes.format import BareFile, BuiltInRecipe, Recipe, find_recipe
+from dpuflow.recipes.format import BareFile, BuiltInRecipe, NetworkRecipe, Recipe, StageRecipe, find_recipe
 
 if TYPE_CHECKING:
     import torch
@@ -58,7 +58,20 @@ def load_model(
     if isinstance(recipe, BuiltInRecipe) and classes:
         fitting = getattr(loaded.head, "classes", len(classes)) == len(classes)
         classes = loaded.classes or (classes if fitting else None)
-    return _described(loaded, name, recipe.preprocessing, recipe.head, classes)
+    described = _described(loaded, name, recipe.preprocessing, recipe.head, classes)
+    later = [_stage(described, stage, stand_in_weights, progress) for stage in recipe.stages]
+    return replace(described, stages=(*described.stages, *later))
+
+
+def _stage(first: Model, recipe: StageRecipe, stand_in_weights: bool, progress: Progress) -> Model:
+    fields = {key: getattr(recipe, key) for key in NetworkRecipe.model_fields}
+    if not (stand_in_weights or recipe.weights.file or recipe.weights.urls or recipe.topology.file):
+        raise InputError(
+            f"{first.graph.name}: name the weights of the stage '{recipe.name}' in [stages.weights]"
+        )
+    alone = Recipe.model_construct(name=f"{first.graph.name}-{recipe.name}", **fields)
+    loaded = load_model(alone, stand_in_weights=stand_in_weights, progress=progress)
+    return replace(loaded, stage=Stage(recipe.name, recipe.crops))
 
 
 def from_torch(

@@ -15,7 +15,8 @@ class Kernels:
     name = "numpy"
 
     def __init__(self, plan: Plan) -> None:
-        self.preprocess = Preprocessor(plan.preprocess, plan.tensors[plan.preprocess["output"]])
+        if "regions" not in plan.preprocess:
+            self.preprocess = Preprocessor(plan.preprocess, plan.tensors[plan.preprocess["output"]])
         self._plan = plan
         self._decoder: Optional[BoxDecoder] = None
 

@@ -12,6 +12,7 @@ from .errors import RunError
 PLAN_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 ARRAYS_FILE = "host.npz"
+FLOAT_ARRAYS_FILE = "float.npz"
 
 Step = Dict[str, Any]
 Arrays = Dict[str, np.ndarray]
@@ -34,6 +35,7 @@ class Plan:
                 f"{PLAN_VERSION}. Build the model again."
             )
         self.digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
+        self.document = document
         self.arrays = arrays
         self.classes: List[str] = document["classes"]
         self.tensors = {
@@ -43,14 +45,37 @@ class Plan:
         self.preprocess: Step = document["steps"][0]
         self.network: List[Step] = document["steps"][1:-1]
         self.decode: Step = document["steps"][-1]
+        self.name: str = document.get("name", "")
+        self.stages = [Plan(stage, arrays_of(stage["name"], arrays)) for stage in document.get("stages", ())]
+        """Later networks, which run in turn on each box that has been found so far."""
+
+    @property
+    def kind(self) -> str:
+        """Of the predictions, which the last network's decoder makes."""
+        return (self.stages[-1] if self.stages else self).decode["kind"]
+
+    @property
+    def engine_steps(self) -> List[Step]:
+        return [step for plan in (self, *self.stages) for step in plan.network if step["step"] == "engine"]
+
+
+def arrays_of(stage: str, arrays: Arrays) -> Arrays:
+    return {name.partition("/")[2]: own for name, own in arrays.items() if name.startswith(f"{stage}/")}
+
+
+def stage_file(stage: str, name: str) -> str:
+    """A later network has the same files as the first, with its name in front."""
+    return f"{stage}-{name}" if stage else name
 
 
 def load_plan(folder: Path, key: str = "plan") -> Plan:
     try:
         document = json.loads((folder / MANIFEST_FILE).read_text(encoding="utf-8-sig"))[key]
-        if not any(step.get("arrays") for step in document["steps"]):
+        steps = [step for own in (document, *document.get("stages", ())) for step in own["steps"]]
+        if not any(step.get("arrays") for step in steps):
             return Plan(document, {})
-        with np.load(str(folder / ARRAYS_FILE), allow_pickle=False) as arrays:
+        file = FLOAT_ARRAYS_FILE if key == "float_plan" else ARRAYS_FILE
+        with np.load(str(folder / file), allow_pickle=False) as arrays:
             return Plan(document, dict(arrays))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RunError(f"{folder} is not a whole dpuflow build: {error}") from error

@@ -37,8 +37,7 @@ def small_model(head):
 
 def save(plan, folder):
     (folder / "manifest.json").write_text(json.dumps({"plan": plan.document}))
-    for name, content in plan.files.items():
-        (folder / name).write_bytes(content)
+    np.savez(folder / "host.npz", **plan.arrays)
     return folder
 
 

@@ -1,27 +1,23 @@
 """The contents of a build for a Jetson or a CPU."""
 
-from pathlib import Path
 from typing import Any
 
 import onnx
-from dpuflow_remote.boxes import Thresholds
 from dpuflow_remote.plan import Plan
 
 from dpuflow.boards import PortableBoard, Precision
-from dpuflow.build.agreement import compare
 from dpuflow.build.describe import count_macs, count_parameters
 from dpuflow.build.flow import Source
 from dpuflow.build.folder import Contents, npz
 from dpuflow.build.inputs import Images
 from dpuflow.build.manifest import FLOAT, IMPLICIT, PORTABLE, TEST_TENSORS
 from dpuflow.build.portable import tensorrt
-from dpuflow.build.portable.int8 import Int8, quantize
+from dpuflow.build.portable.int8 import quantize
 from dpuflow.build.portable.reference import reference_tensors
 from dpuflow.build.summary import Calibration, Rewrite, Summary
 from dpuflow.errors import InputError
 from dpuflow.exporters.onnx import export_onnx
-from dpuflow.images import Samples
-from dpuflow.plan import check_model, make_onnx_plan
+from dpuflow.plan import make_onnx_plan, own_file
 from dpuflow.plan.local import Runnable
 from dpuflow.progress import Progress, step
 
@@ -37,14 +33,14 @@ def build_portable(
     files, summary = {FLOAT: exported.SerializeToString()}, _summary(source)
     settings: dict[str, Any] = {"precision": precision}
     if is_jetson:
-        exported, settings["batches"] = tensorrt.batched(exported, model.graph)
+        exported, settings["batches"] = tensorrt.batched(tensorrt.for_old_parsers(exported), model.graph)
     files[PORTABLE] = exported.SerializeToString()
     if images and precision == "int8":
-        int8 = _int8(source, exported, paths, is_jetson, progress)
+        int8 = quantize(model, exported, images.samples(model), is_jetson, progress)
         if is_jetson:
-            files[IMPLICIT] = files[PORTABLE]
-            settings["implicit"] = {"file": IMPLICIT, **tensorrt.implicit_int8(exported, int8)}
-        files[PORTABLE] = int8.onnx.SerializeToString()
+            files[IMPLICIT] = int8.in_float.SerializeToString()
+            settings["implicit"] = {"file": own_file(model, IMPLICIT), "ranges": tensorrt.ranges(int8)}
+        files[PORTABLE] = int8.with_qdq.SerializeToString()
         calibration = Calibration(images=len(paths), downloaded=images.downloaded)
         summary = summary.model_copy(update={"calibration": calibration, "quantization": int8.report})
     plan = make_onnx_plan(model, PORTABLE, "tensorrt" if is_jetson else "onnx", **settings)
@@ -56,12 +52,7 @@ def build_portable(
     with step(progress, "Verifying"):
         engines = [own.open_engine(own.plan.network[0], own.plan) for own in (exact, device)]
         files[TEST_TENSORS] = npz(reference_tensors(model, engines[0], engines[1], precision))
-    if paths and precision != "fp32":
-        agreement = compare(
-            exact.interpreter(Thresholds()), device.interpreter(Thresholds()), paths, progress
-        )
-        summary = summary.model_copy(update={"agreement": agreement})
-    return Contents(files, plan.document, float_plan.document, RUNTIMES[board.kind], summary)
+    return Contents(files, device, exact, RUNTIMES[board.kind], summary)
 
 
 def check_portable(source: Source, board: PortableBoard) -> Summary:
@@ -78,14 +69,6 @@ def _exported(source: Source, board: PortableBoard) -> onnx.ModelProto:
     exported = export_onnx(source.model.graph)
     tensorrt.require_operators(exported, source.model.graph, board)
     return exported
-
-
-def _int8(
-    source: Source, exported: onnx.ModelProto, paths: list[Path], is_jetson: bool, progress: Progress
-) -> Int8:
-    model = source.model
-    samples = Samples(paths, model.graph.inputs[0], check_model(model)[0])
-    return quantize(model, exported, samples, is_jetson, progress)
 
 
 def _summary(source: Source) -> Summary:

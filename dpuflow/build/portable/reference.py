@@ -10,7 +10,7 @@ from dpuflow_remote.preprocess import Preprocessor
 
 from dpuflow.boards import Precision
 from dpuflow.errors import CheckFailed
-from dpuflow.model import Model
+from dpuflow.model import Model, RoiAlign
 from dpuflow.plan import check_model
 
 _SHARE_OF_CHANGE = {"fp32": 0.002, "fp16": 0.05, "int8": 0.05}
@@ -22,6 +22,8 @@ _ROUNDING_MARGIN = 2.0
 def seeded_inputs(model: Model) -> list[Arrays]:
     """Two pictures with detail at every scale, as photographs have. They give away none of the user's."""
     (tensor,), random = model.graph.inputs, np.random.default_rng(0)
+    if model.stage and isinstance(model.stage.regions, RoiAlign):
+        return [{tensor.name: random.standard_normal(tensor.shape, np.float32)} for _ in range(2)]
     preprocess = Preprocessor(check_model(model)[0].model_dump(), plan.Tensor(tensor.shape, None))
     size, inputs = (tensor.shape[2], tensor.shape[1]), []
     for _ in range(2):
