@@ -12,9 +12,9 @@ from dpuflow_remote.boxes import Thresholds
 
 from dpuflow.build import Build, open_build
 from dpuflow.evaluation.dataset import Dataset, Picture
-from dpuflow.evaluation.labels import read_labels
 from dpuflow.evaluation.local import runnable_build
-from dpuflow.evaluation.metrics import Scores, Size, score
+from dpuflow.evaluation.metrics import Scores, Size
+from dpuflow.evaluation.tasks import Task, read_labels, score, task_of
 from dpuflow.images import read_image
 from dpuflow.model import Model
 from dpuflow.plan.local import Runnable, runnable_model
@@ -27,16 +27,17 @@ _MOST_WORKERS = 8
 
 @dataclass(frozen=True)
 class Evaluation:
+    task: Task
     dataset: Dataset
     predictions: Sequence[Prediction]
     scores: Scores
-    """Of the build: "ap", "ap50", "ap75" and "ap_by_class", or "top1" and "top5"."""
+    """Of the build, under the keys of the task's titles."""
     float_scores: Scores | None
     """None for a model that came already quantized."""
 
     @property
     def metric(self) -> str:
-        return "ap" if "ap" in self.scores else "top1"
+        return self.task.metric
 
     @property
     def drop(self) -> float | None:
@@ -61,7 +62,7 @@ def evaluate(
     dataset = read_labels(Path(labels), Path(images) if images else None, plan)
     sizes, predictions = _predict(runnables, dataset, thresholds, progress)
     scores = [score(plan, dataset, sizes, own) for own in predictions]
-    return Evaluation(dataset, predictions[0], scores[0], scores[1] if scores[1:] else None)
+    return Evaluation(task_of(plan), dataset, predictions[0], scores[0], scores[1] if scores[1:] else None)
 
 
 def score_model(model: Model, images: Path, labels: Path, limit: int | None = None) -> Scores:
@@ -85,7 +86,7 @@ def _predict(
         picture.check_size(size)
         if not hasattr(own, "interpreters"):
             own.interpreters = [runnable.interpreter(thresholds, threads=1) for runnable in runnables]
-        return size, [interpreter.predict(frame) for interpreter in own.interpreters]
+        return size, [interpreter.predict(frame, picture.camera) for interpreter in own.interpreters]
 
     results = []
     with ThreadPoolExecutor(_workers()) as pool:

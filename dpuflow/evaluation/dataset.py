@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from dpuflow_remote import Camera
+
 from dpuflow.errors import InputError
 
 
@@ -22,6 +24,7 @@ class Picture(NamedTuple):
     truths: list[Truth]
     size: tuple[int, int] | None = None
     """The width and height that the labels were drawn on, where they say."""
+    camera: Camera | None = None
 
     def check_size(self, size: tuple[int, int]) -> None:
         if self.size and self.size != size:

@@ -11,28 +11,22 @@ from dpuflow.evaluation.dataset import Dataset
 from dpuflow.evaluation.yolo_labels import read_data_yaml, read_yolo_folder
 
 
-def read_labels(labels: Path, images: Path | None, plan: Plan) -> Dataset:
-    """Only a data.yaml, and a classifier's folders, say where their pictures are."""
-    if plan.decode["kind"] == "raw":
-        raise InputError("a model with a raw head gives no boxes or classes, so labels cannot score it")
-    if not labels.exists():
-        raise InputError(f"{labels}: no such file or folder")
-    dataset = _read(labels, images, plan)
-    if not any(not truth.crowd for picture in dataset.pictures for truth in picture.truths):
-        raise InputError(f"{labels}: has no object of the model's classes in these pictures")
-    return dataset
+def read_class_labels(labels: Path, images: Path | None, plan: Plan) -> Dataset:
+    folder = images or (labels if labels.is_dir() else None)
+    return read_classes(labels, require_images(folder, labels), plan.classes)
 
 
-def _read(labels: Path, images: Path | None, plan: Plan) -> Dataset:
-    suffix, is_classifier = labels.suffix.lower(), plan.decode["kind"] == "classes"
-    if is_classifier and labels.is_dir():
-        return read_classes(labels, images or labels, plan.classes)
-    if suffix in (".yaml", ".yml") and not is_classifier:
-        return read_data_yaml(labels, images, plan.classes)
+def require_images(images: Path | None, labels: Path) -> Path:
     if images is None:
         raise InputError(f"{labels}: does not say where its pictures are; pass --images")
-    if is_classifier:
-        return read_classes(labels, images, plan.classes)
+    return images
+
+
+def read_boxes(labels: Path, images: Path | None, plan: Plan) -> Dataset:
+    suffix = labels.suffix.lower()
+    if suffix in (".yaml", ".yml"):
+        return read_data_yaml(labels, images, plan.classes)
+    images = require_images(images, labels)
     if labels.is_dir():
         return read_yolo_folder(labels, images, plan.classes)
     if suffix == ".json":

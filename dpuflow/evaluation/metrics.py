@@ -13,12 +13,17 @@ Scores = dict[str, Any]
 Size = tuple[int, int]
 
 
-def score(plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]) -> Scores:
-    """There is one (width, height) and one prediction for each of the data set's pictures."""
-    if plan.decode["kind"] == "classes":
-        pairs = list(zip(dataset.pictures, predictions, strict=True))
-        hits = {k: [picture.truths[0].label in found.labels[:k] for picture, found in pairs] for k in (1, 5)}
-        return {f"top{k}": _points(np.array(own)) for k, own in hits.items()}
+def score_classes(
+    plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]
+) -> Scores:
+    pairs = list(zip(dataset.pictures, predictions, strict=True))
+    hits = {k: [picture.truths[0].label in found.labels[:k] for picture, found in pairs] for k in (1, 5)}
+    return {f"top{k}": _points(np.array(own)) for k, own in hits.items()}
+
+
+def score_boxes(
+    plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]
+) -> Scores:
     labels = sorted(
         {truth.label for picture in dataset.pictures for truth in picture.truths if not truth.crowd}
     )

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from dpuflow_remote.plan import load_plan
 
 from dpuflow.build import Build
 from dpuflow.errors import InputError
+from dpuflow.evaluation.tasks import TASKS
 
 
 @contextmanager
@@ -28,7 +30,8 @@ def writing(path: Path) -> Iterator[Path]:
 
 
 def check_detections_file(path: Path, build: Build) -> None:
-    if build.manifest.head.kind in ("classifier", "raw"):
+    task = TASKS.get(load_plan(build.folder).kind)
+    if not (task and task.results):
         raise InputError(f"{build.folder}: is no detector, so --detections has nothing to write")
     _check_replaceable(path, build, (b'[{"image_id"', b"[]"), "detections")
 

@@ -1,6 +1,7 @@
 """What a head makes of a graph's outputs."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,11 +9,13 @@ from dpuflow.errors import InputError, suggestion
 from dpuflow.graph import Graph, Tensor
 from dpuflow.heads.detectors import lay_out
 from dpuflow.heads.layout import Field, Layout, Misfit
-from dpuflow.model import ClassifierHead, DetectorHead, Head, RawHead
+from dpuflow.model import BaseHead, ClassifierHead, DetectorHead, Head, RawHead, TaskHead
 
 FLAT_LOGIT = 8.0
 """Beyond it, a sigmoid is within 0.0004 of its end."""
 _TELLING = {"sigmoid": FLAT_LOGIT, "tanh": FLAT_LOGIT / 2, "exp": FLAT_LOGIT}
+TASK_DECODING: dict[type[TaskHead], Callable[[Any, list[Tensor], tuple[int, int]], dict[str, Any]]] = {}
+"""From a head, its outputs and the input's size to its decode step, with the kind. Each may raise Misfit."""
 
 
 class OutputRange(NamedTuple):
@@ -24,7 +27,7 @@ class OutputRange(NamedTuple):
     """False for a box's channels, which matter only in cells where a score is high."""
 
 
-def head_outputs(head: Head, graph: Graph) -> list[Tensor]:
+def head_outputs(head: BaseHead, graph: Graph) -> list[Tensor]:
     for name in head.outputs:
         if name not in graph.outputs:
             raise InputError(f"{graph.name} has no output '{name}'. {suggestion(name, graph.outputs)}")
@@ -39,12 +42,22 @@ def box_layout(head: DetectorHead, graph: Graph) -> Layout:
         raise _refusal(head, graph, str(misfit)) from misfit
 
 
+def task_decoding(head: TaskHead, graph: Graph) -> dict[str, Any]:
+    _, height, width, _ = graph.inputs[0].shape
+    try:
+        return TASK_DECODING[type(head)](head, head_outputs(head, graph), (width, height))
+    except Misfit as misfit:
+        raise _refusal(head, graph, str(misfit)) from misfit
+
+
 def check_head(head: Head, graph: Graph) -> None:
     """Raises InputError unless the head can decode the graph's outputs."""
     outputs = head_outputs(head, graph)
     if isinstance(head, ClassifierHead):
         if [tensor.size for tensor in outputs] != [head.classes]:
             raise _refusal(head, graph, f"one output of {head.classes} scores")
+    elif isinstance(head, TaskHead):
+        task_decoding(head, graph)
     elif not isinstance(head, RawHead):
         box_layout(head, graph)
 
@@ -55,7 +68,7 @@ def output_ranges(head: Head, graph: Graph) -> dict[str, OutputRange]:
         name: OutputRange(np.full(count, -np.inf), np.full(count, np.inf), np.ones(count, bool))
         for name, count in channels.items()
     }
-    if isinstance(head, ClassifierHead | RawHead):
+    if not isinstance(head, DetectorHead):
         return ranges
     for level in box_layout(head, graph).levels:
         for role, field in level.fields.items():
@@ -72,7 +85,7 @@ def _narrow(output: OutputRange, field: Field, is_score: bool) -> None:
     output.is_score[own] = is_score
 
 
-def _refusal(head: Head, graph: Graph, needed: str) -> InputError:
+def _refusal(head: Any, graph: Graph, needed: str) -> InputError:
     given = ", ".join(f"'{tensor.name}' {tensor.shape}" for tensor in head_outputs(head, graph))
     return InputError(
         f"{graph.name}: the {head.kind} head needs {needed}. The outputs are {given}, channels last. "

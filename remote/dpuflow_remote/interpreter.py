@@ -1,35 +1,22 @@
 """The one interpreter of plans, for `run`, `eval`, `bench` and users' applications."""
 
 from time import perf_counter
-from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, List, Optional, Sequence
 
 import numpy as np
 
 from .boxes import Thresholds
+from .decoders import DECODERS
 from .engines import EngineOpener
-from .engines.onnx import to_nchw
 from .errors import RunError
-from .fixed import exponential_table
-from .host import host_function
 from .kernels import Kernels
-from .plan import Arrays, Plan, Step
-from .preprocess import Placement, boxes_in_frame
+from .network import PHASES, Network
+from .optics import Camera
+from .plan import Arrays, Plan
+from .prediction import Prediction, Scene, nothing_found
+from .stages import Stage
 
-PHASES = ("preprocess", "inference", "host", "postprocess")
-TOP_CLASSES = 5
-
-
-class Prediction(NamedTuple):
-    """Best first. A classifier gives its top five and no boxes; a raw head gives only `outputs`."""
-
-    boxes: np.ndarray
-    """(left, top, right, bottom) in the frame's pixels."""
-    scores: np.ndarray
-    labels: np.ndarray
-    outputs: Arrays
-    """A raw head's tensors in float32, with maps in NCHW as the source model gives them."""
-    seconds: Dict[str, float]
-    """For each of PHASES. The frames of a batch all report the time of the whole batch."""
+Cameras = Sequence[Optional[Camera]]
 
 
 class Interpreter:
@@ -44,86 +31,43 @@ class Interpreter:
         self.classes = plan.classes
         self.thresholds = thresholds
         self.kernels = kernels or Kernels(plan)
-        self._steps = [self._prepare(step, open_engine) for step in plan.network]
-        last_reader = {name: index for index, step in enumerate(plan.network) for name in step["inputs"]}
-        self._spent = [
-            {name for name in step["inputs"] if last_reader[name] == index} - set(plan.decode["inputs"])
-            for index, step in enumerate(plan.network)
-        ]
+        self.camera: Optional[Camera] = None
+        self._decode = DECODERS[plan.decode["kind"]](plan, self.kernels)
+        maps = [name for stage in plan.stages for name in stage.preprocess["regions"].get("maps", ())]
+        self._network = Network(plan, open_engine, self.kernels, maps)
+        self.stages = [Stage(stage, plan, open_engine, thresholds, self.kernels) for stage in plan.stages]
 
-    def predict(self, frame: np.ndarray) -> Prediction:
-        """`frame` is BGR, as OpenCV reads it."""
-        return self.predict_batch([frame])[0]
+    def predict(self, frame: np.ndarray, camera: Optional[Camera] = None) -> Prediction:
+        """`frame` is BGR, as OpenCV reads it. Only poses need a camera; `self.camera` is the default."""
+        return self.predict_batch([frame], [camera])[0]
 
-    def predict_batch(self, frames: Sequence[np.ndarray]) -> List[Prediction]:
+    def predict_batch(self, frames: Sequence[np.ndarray], cameras: Cameras = ()) -> List[Prediction]:
+        return [scene.prediction for scene in self.scenes(frames, cameras)]
+
+    def scenes(self, frames: Sequence[np.ndarray], cameras: Cameras = ()) -> List[Scene]:
         seconds = dict.fromkeys(PHASES, 0.0)
+        scenes = self._first_scenes(frames, cameras or [None] * len(frames), seconds)
+        for stage in self.stages:
+            scenes = [stage(scene, seconds) for scene in scenes]
+        return scenes
+
+    def trace(self, frame: np.ndarray) -> Arrays:
+        """Every tensor that a step of the first network reads or writes for this frame."""
+        return self._network.trace({self.plan.preprocess["output"]: self.kernels.preprocess(frame)[0]})
+
+    def _first_scenes(
+        self, frames: Sequence[np.ndarray], cameras: Cameras, seconds: Dict[str, float]
+    ) -> List[Scene]:
         start = perf_counter()
         prepared = [self.kernels.preprocess(frame) for frame in frames]
         batch = [{self.plan.preprocess["output"]: values} for values, _ in prepared]
         seconds["preprocess"] = perf_counter() - start
-        for (phase, run), spent in zip(self._steps, self._spent):
-            start = perf_counter()
-            run(batch)
-            seconds[phase] += perf_counter() - start
-            for values in batch:
-                for name in spent:
-                    del values[name]
+        self._network.run(batch, seconds)
         start = perf_counter()
-        predictions = [
-            self._decode(values, place, frame, seconds)
-            for values, (_, place), frame in zip(batch, prepared, frames)
+        scenes = [
+            Scene(frame, place, values, nothing_found()._replace(seconds=seconds), camera or self.camera)
+            for values, (_, place), frame, camera in zip(batch, prepared, frames, cameras)
         ]
+        scenes = [scene._replace(prediction=self._decode(scene, self.thresholds)) for scene in scenes]
         seconds["postprocess"] = perf_counter() - start
-        return predictions
-
-    def trace(self, frame: np.ndarray) -> Arrays:
-        """Every tensor that a step reads or writes for this frame."""
-        values = {self.plan.preprocess["output"]: self.kernels.preprocess(frame)[0]}
-        for _, run in self._steps:
-            run([values])
-        return values
-
-    def _prepare(self, step: Step, open_engine: EngineOpener) -> Tuple[str, Callable[[List[Arrays]], None]]:
-        if step["step"] == "host":
-            function = host_function(step, self.plan, self.kernels)
-
-            def run_host(batch: List[Arrays]) -> None:
-                for values in batch:
-                    values[step["output"]] = function(*(values[name] for name in step["inputs"]))
-
-            return "host", run_host
-        engine = open_engine(step, self.plan)
-
-        def run_engine(batch: List[Arrays]) -> None:
-            feeds = [
-                {name: np.ascontiguousarray(values[name]) for name in step["inputs"]} for values in batch
-            ]
-            for values, outputs in zip(batch, engine.run_batch(feeds)):
-                values.update(outputs)
-
-        return "inference", run_engine
-
-    def _decode(
-        self, values: Arrays, place: Placement, frame: np.ndarray, seconds: Dict[str, float]
-    ) -> Prediction:
-        step = self.plan.decode
-        if step["kind"] == "boxes":
-            boxes, scores, labels = self.kernels.detect(values, self.thresholds)
-            boxes = boxes_in_frame(boxes, place, frame.shape[1], frame.shape[0])
-            return Prediction(boxes, scores, labels, {}, seconds)
-        no_boxes = np.zeros((0, 4), np.float32)
-        if step["kind"] == "classes":
-            scores = self._class_scores(values[step["inputs"][0]].reshape(-1))
-            labels = np.argsort(-scores, kind="mergesort")[:TOP_CLASSES]
-            return Prediction(no_boxes, scores[labels], labels, {}, seconds)
-        outputs = {
-            name: to_nchw(self.kernels.dequantize(values[name], self.plan.tensors[name].fix_point))
-            for name in step["inputs"]
-        }
-        return Prediction(no_boxes, np.zeros(0, np.float32), np.zeros(0, np.int64), outputs, seconds)
-
-    def _class_scores(self, raw: np.ndarray) -> np.ndarray:
-        fix_point = self.plan.tensors[self.plan.decode["inputs"][0]].fix_point
-        if not self.plan.decode["softmax"]:
-            return self.kernels.dequantize(raw, fix_point)
-        return self.kernels.softmax(raw, None if fix_point is None else exponential_table(fix_point))
+        return scenes

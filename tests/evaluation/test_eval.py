@@ -9,7 +9,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from dpuflow.evaluation import read_labels, score_model
-from dpuflow.evaluation.metrics import coco_results, score
+from dpuflow.evaluation.metrics import coco_results
+from dpuflow.evaluation.tasks import score
 from dpuflow.importers import import_model
 from tests import needs
 from tests.runtime.detectors import DETECTORS, model_with, plan_for

@@ -1,0 +1,63 @@
+"""How each kind of prediction is scored, for `eval` and `bench`."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from dpuflow_remote import Prediction
+from dpuflow_remote.plan import Plan
+
+from dpuflow.errors import InputError
+from dpuflow.evaluation import labels, metrics
+from dpuflow.evaluation.dataset import Dataset
+from dpuflow.evaluation.metrics import Scores, Size
+
+
+class Task(NamedTuple):
+    read: Callable[[Path, Path | None, Plan], Dataset]
+    """Takes --labels and --images."""
+    score: Callable[[Plan, Dataset, Sequence[Size], Sequence[Prediction]], Scores]
+    titles: dict[str, str]
+    """Of the scores in points. The first is the headline, and `<headline>_by_class` breaks it down."""
+    results: Callable[[Dataset, Sequence[Prediction]], str] | None = None
+    """The text of the file that --detections writes."""
+
+    @property
+    def metric(self) -> str:
+        return next(iter(self.titles))
+
+
+def _coco_text(dataset: Dataset, predictions: Sequence[Prediction]) -> str:
+    return json.dumps(metrics.coco_results(dataset, predictions))
+
+
+TASKS = {
+    "boxes": Task(
+        labels.read_boxes, metrics.score_boxes, {"ap": "AP", "ap50": "AP50", "ap75": "AP75"}, _coco_text
+    ),
+    "classes": Task(labels.read_class_labels, metrics.score_classes, {"top1": "Top-1", "top5": "Top-5"}),
+}
+
+
+def task_of(plan: Plan) -> Task:
+    if plan.kind not in TASKS:
+        raise InputError(
+            f"a model with a {plan.kind} head gives no boxes or classes, so labels cannot score it"
+        )
+    return TASKS[plan.kind]
+
+
+def read_labels(path: Path, images: Path | None, plan: Plan) -> Dataset:
+    task = task_of(plan)
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    dataset = task.read(path, images, plan)
+    if not any(not truth.crowd for picture in dataset.pictures for truth in picture.truths):
+        raise InputError(f"{path}: has no object of the model's classes in these pictures")
+    return dataset
+
+
+def score(plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]) -> Scores:
+    """There is one (width, height) and one prediction for each of the data set's pictures."""
+    return task_of(plan).score(plan, dataset, sizes, predictions)
