@@ -1,14 +1,12 @@
 """Our compiler beside AMD's, on the graphs of AMD's programs. All speeds are modelled, not measured."""
 
 import time
-from functools import partial
 from math import prod
 from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
 
-from dpuflow.build.flow import lower, simplified
 from dpuflow.build.verify import verify
 from dpuflow.dpu.compiler import compile_graph
 from dpuflow.dpu.isa import Queue
@@ -18,8 +16,9 @@ from dpuflow.dpu.timing.reference import DDR_BYTES_PER_CYCLE
 from dpuflow.graph import ops
 from dpuflow.importers import import_model
 from dpuflow.importers.xir import dpu_subgraphs
-from dpuflow.progress import silent
+from dpuflow.partition import place
 from dpuflow.quantizer import quantize_roughly
+from dpuflow.rewrites import legalize, simplify
 from dpuflow.xmodel import read_programs
 from tests.needs import DATA
 
@@ -89,10 +88,9 @@ def compare(folder):
 
 def official_tiny(cfg):
     target = Target(0x0101000056010407)
-    source = simplified(import_model(cfg, size=(416, 416), stand_in_weights=True), silent)
-    return speed(
-        lower(source, target, partial(quantize_roughly, target=target), "native", silent).compiled.programs
-    )
+    graph = simplify(import_model(cfg, size=(416, 416), stand_in_weights=True).graph).graph
+    quantized = quantize_roughly(place(legalize(graph, target).graph, target), target).graph
+    return speed([compile_graph(quantized, target)])
 
 
 def ratios(row):

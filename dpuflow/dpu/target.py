@@ -1,6 +1,7 @@
 """A DPU's geometry and features, all of which follow from its fingerprint."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from dpuflow.errors import InputError
 
@@ -26,17 +27,17 @@ class Target:
     def isa(self) -> int:
         return self._bits(48, 8)
 
-    @property
+    @cached_property
     def conv_rows(self) -> int:
         """PP: the rows that one CONV makes, and the banks in a feature group."""
         return _ROWS_AND_CHANNELS[self._bits(0, 4)][0]
 
-    @property
+    @cached_property
     def word_bytes(self) -> int:
         """CP: the channels in a bank word, and the output channels of one CONV."""
         return _ROWS_AND_CHANNELS[self._bits(0, 4)][1]
 
-    @property
+    @cached_property
     def alu_rows(self) -> int:
         """AP: the rows that one ALU or ELEW instruction makes."""
         return min(self._bits(8, 4), self.conv_rows)

@@ -1,5 +1,9 @@
 """Compiles a quantized graph to DPUCZDX8G machine code: lowering, scheduling, tokens, addresses, emission."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from dpuflow.dpu import isa
 from dpuflow.dpu.compiler.addresses import lay_out
 from dpuflow.dpu.compiler.emission import emit
@@ -13,6 +17,19 @@ from dpuflow.errors import InputError
 from dpuflow.graph import Graph
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Scanning a schedule's many small objects for cycles would take a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def compile_graph(graph: Graph, target: Target, plain: bool = False) -> Program:
     """Every node must be quantized. `plain` runs one layer after another, with no search."""
     if target.isa != 1:

@@ -17,6 +17,8 @@ class Builder:
         self.word_bytes = target.word_bytes
         self.layers: list[Layer] = []
         self.origin = ""
+        self.weight_words = 0
+        """The depth of all of CONV's tables so far."""
         self._stage_count = 0
         self._stages: dict[Buffer, int | None] = {}
         self._views: dict[Buffer, View] = {}
@@ -53,6 +55,7 @@ class Builder:
     def table(self, bank: Bank, values: np.ndarray) -> Table:
         """`values` holds, for each bank, whole words."""
         view = self.constant(values.reshape(len(values), -1, self.word_bytes))
+        self.weight_words += view.extent[1] * (bank is Bank.CONV_WEIGHTS)
         return self._tables.setdefault((bank, view.storage.data), Table(bank, view, view.extent[1]))
 
     def load(self, view: View) -> Value:

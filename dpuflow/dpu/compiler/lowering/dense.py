@@ -1,5 +1,6 @@
 """Convolutions over all input channels, on CONV."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from dpuflow.dpu.compiler.lowering.builder import Builder
 from dpuflow.dpu.compiler.lowering.kernel import STAGE_WORDS, Kernel, Window, in_words
 from dpuflow.dpu.compiler.lowering.padding import padded
 from dpuflow.dpu.compiler.lowering.values import Value
-from dpuflow.dpu.compiler.ranges import chunks, shares
+from dpuflow.dpu.compiler.ranges import shares
 from dpuflow.dpu.limits import MAX_PIXEL_WORDS, stride_folds, window_words
 from dpuflow.dpu.target import BANK_DEPTH
 
@@ -38,7 +39,7 @@ def convolve(builder: Builder, value: Value, kernel: Kernel) -> Value:
         channels = len(kernel.bias[words.start * builder.word_bytes : words.stop * builder.word_bytes])
         piece, stage = builder.new_piece(window.size, channels), builder.new_stage()
         biases = builder.table(Bank.BIAS, bias[None, words.start : words.stop])
-        for part in chunks(range(len(words)), max(1, _TABLE_WORDS // depth)):
+        for part in _tables(len(words), depth, builder.weight_words):
             table = builder.table(
                 Bank.CONV_WEIGHTS, weights[words.start :][part.start : part.stop].swapaxes(0, 1)
             )
@@ -61,6 +62,16 @@ def convolve(builder: Builder, value: Value, kernel: Kernel) -> Value:
 def _stages(words: int, depth: int) -> list[range]:
     most = min(MAX_PIXEL_WORDS, max(1, STAGE_WORDS * 5 // 4 // depth))
     return shares(range(words), -(-words // most))
+
+
+def _tables(words: int, depth: int, earlier: int) -> Iterator[range]:
+    """A program's first tables are small, since no earlier work hides the time that they take to load."""
+    start = 0
+    while start < words:
+        most = min(_TABLE_WORDS, max(_TABLE_WORDS // 8, (earlier + start * depth) // 2))
+        stop = min(words, start + max(1, most // depth))
+        yield range(start, stop)
+        start = stop
 
 
 def _spread_inputs(weights: np.ndarray, value: Value, word_bytes: int) -> np.ndarray:

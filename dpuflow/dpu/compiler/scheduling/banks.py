@@ -11,6 +11,7 @@ from dpuflow.dpu.compiler.scheduling.commands import Command
 from dpuflow.dpu.compiler.scheduling.tasks import Block
 from dpuflow.dpu.target import BANK_DEPTH
 
+_SLIVER = 8
 _SPLIT_PRICE = 0.3
 """For each word of a block that cuts a gap in two."""
 
@@ -49,22 +50,36 @@ class FeatureBanks:
             eviction(stretch, stretch.block) if stretch.block else (0.0, stretch.moment)
             for stretch in stretches
         ]
-        best = Offer(inf, 0, 0)
-        for first in range(len(stretches)):
-            price = (
-                _SPLIT_PRICE
-                * size
-                * (len(stretches) > 1 and not stretches[first - 1].block and not stretches[first].block)
-            )
-            moment, missing, index = -inf, size, first - len(stretches)
-            while missing > 0 and price < best.price:
-                price += terms[index][0]
-                moment = max(moment, terms[index][1])
+        count, lowest, best = len(stretches), inf, (0, 0)
+        for first, stretch in enumerate(stretches):
+            splits = count > 1 and not (stretch.block or stretches[first - 1].block)
+            price, moment, missing, index = _SPLIT_PRICE * size * splits, -inf, size, first - count
+            while missing > 0 and price < lowest:
+                more, free = terms[index]
+                price += more
+                moment = free if free > moment else moment
                 missing -= stretches[index].size
                 index += 1
-            if price < best.price and (price := price + waiting(moment)) < best.price:
-                best = Offer(price, first, index + len(stretches) - first)
-        return best
+            if price < lowest and (price := price + waiting(moment)) < lowest:
+                lowest, best = price, (first, index + count - first)
+        return Offer(lowest, *best)
+
+    def join_gaps(self, rested: float) -> None:
+        """Makes one of neighbouring gaps that were free by then, or too small to matter alone."""
+        joined = self.stretches[:1]
+        for stretch in self.stretches[1:]:
+            last = joined[-1]
+            older = last if last.moment < stretch.moment else stretch
+            if (
+                last.block
+                or stretch.block
+                or (max(last.moment, stretch.moment) > rested and older.size > _SLIVER)
+            ):
+                joined.append(stretch)
+            else:
+                size, moment = last.size + stretch.size, max(last.moment, stretch.moment)
+                joined[-1] = Stretch(last.address, size, None, last.users + stretch.users, moment)
+        self.stretches = joined
 
     def offered(self, offer: Offer) -> list[Stretch]:
         return (self.stretches[offer.first :] + self.stretches[: offer.first])[: offer.stretches]
@@ -78,7 +93,7 @@ class FeatureBanks:
             address = (stretch.address + block.size) % BANK_DEPTH
             kept.insert(0, Stretch(address, spare, None, taken[-1].users, taken[-1].moment))
         self.stretches = [*kept, stretch]
-        return stretch, [user for old in taken for user in old.users]
+        return stretch, list(dict.fromkeys(user for old in taken for user in old.users))
 
 
 @dataclass(eq=False)

@@ -201,6 +201,7 @@ class Chip:
             if old.block:
                 self._evict(old.block)
         state.stretch, waits = banks.take(offer, block)
+        banks.join_gaps(self.clock - 2 * _LEAD)
         state.place = Place(block, group, state.stretch.address)
         state.fence = Command(None, waits)
         state.stretch.users.append(state.fence)
