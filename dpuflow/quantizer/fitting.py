@@ -26,18 +26,20 @@ class Fitter:
         scales: Scales,
         gates: Mapping[str, Gate],
     ) -> None:
-        self.channels, self.seen, self.profile, self.scales, self.gates = (
-            channels,
-            seen,
-            profile,
-            scales,
-            gates,
-        )
+        self.channels, self.seen, self.profile = channels, seen, profile
+        self.scales, self.gates = scales, gates
         # The first convolution to write a class may still change its factor a little.
         self._settled, self._nudges = scales.fixed.copy(), np.ones(channels.class_count)
+        self._class_costs = np.zeros(channels.class_count)
+        for name in channels.computed:
+            np.add.at(self._class_costs, channels.classes[name], self._cost(name))
 
     def gain(self, name: str) -> np.ndarray:
         return self.scales.gains[name] * self._nudges[self.channels.classes[name]]
+
+    def _cost(self, name: str) -> np.ndarray:
+        """Of a squared error of one integer step."""
+        return self.profile.sensitivity[name] / self.scales.gains[name] ** 2
 
     def fit(self, samples: Iterable[Sample], progress: Progress) -> Graph:
         """`samples` are those of the survey. With none, the trained weights are just rounded."""
@@ -75,20 +77,17 @@ class Fitter:
             values = np.rint(op.value.values * self.gain(node.name)).clip(-128, 127).astype(np.int8)
             op = ops.Const(ops.Parameter(values.reshape(node.output.shape), node.output.fix_point))
         elif node.host_reason is None and isinstance(op, ops.Filter):
-            op = self._filter(
-                node, op, [image[node.inputs[0]] for image in images if node.inputs[0] in image]
-            )
+            op = self._filter(node, op, images)
         builder.nodes.append(replace(node, op=op))
 
-    def _filter(self, node: Node, op: ops.Filter, inputs: list[np.ndarray]) -> ops.Filter:
+    def _filter(self, node: Node, op: ops.Filter, images: list[dict[str, np.ndarray]]) -> ops.Filter:
         (source,), name, classes = node.inputs, node.name, self.channels.classes[node.name]
         prior = scaled_weights(op, self.gain(source), self.gain(name))
-        if inputs and name not in self.channels.moved:
-            importance = self.profile.sensitivity[name] / self.gain(name) ** 2
+        if images and name not in self.channels.moved:
+            inputs = [image[source] for image in images]
+            costs = (self._cost(name) * self.profile.slope[name], self._class_costs[classes])
             adjustable = ~self._settled[classes] & (np.bincount(classes)[classes] == 1)
-            outputs = Outputs(
-                *(x.reshape(len(prior), -1) for x in (importance, self.profile.slope[name], adjustable))
-            )
+            outputs = Outputs(*(x.reshape(len(prior), -1) for x in (*costs, adjustable)))
             rounded = fit_filter(op, prior, inputs, self.seen[name], self.gain(name), outputs)
             self._nudges[classes] *= rounded.factors
         else:

@@ -52,22 +52,15 @@ def quantize(
     ranges = output_ranges(head, graph) if head else {}
     critic = Critic(graph, head)
     channels, ceilings = with_ceilings(split_heads(graph, ranges))
-    seen = survey(
-        channels,
-        ceilings,
-        visit(samples, fitted, "Calibrating", progress),
-        len(fitted),
-        critic.watch,
-        original,
-    )
+    pictures = visit(samples, fitted, "Calibrating", progress)
+    seen = survey(channels, ceilings, pictures, len(fitted), critic.watch, original)
     profile = Profile(channels, ceilings, seen, ranges)
     scales = choose_scales(channels, ceilings, profile)
     gates = choose_gates(channels.graph, seen, profile, scales, target)
     quantized = Fitter(channels, seen, profile, scales, gates).fit((samples[i] for i in fitted), progress)
     del seen
-    outputs, layers = compare(
-        graph, quantized, visit(samples, held_out or fitted[:_COMPARED], "Comparing", progress), head
-    )
+    pictures = visit(samples, held_out or fitted[:_COMPARED], "Comparing", progress)
+    outputs, layers = compare(graph, quantized, pictures, head)
     approximations = _approximations(channels.graph, gates)
     warnings = (*critic.about_images(), *about_agreement(outputs, layers))
     return Quantized(quantized, Report(len(fitted), len(held_out), outputs, layers, approximations, warnings))
@@ -96,12 +89,11 @@ def visit(
 
 
 def _choose_images(graph: Graph, count: int) -> tuple[list[int], list[int]]:
-    """Those to fit on and those to compare on, spread evenly. More would cost memory and gain nothing."""
+    """Those to fit on and those to compare on, spread evenly. More would cost memory and gain little."""
     live = peak = sum(tensor.size for tensor in graph.inputs)
     for node in graph.nodes:
-        live += node.output.size - sum(
-            graph.tensors[n].size for n in set(node.inputs) if graph.users[n][-1] is node
-        )
+        spent = {tensor for tensor in graph.operands(node) if graph.users[tensor.name][-1] is node}
+        live += node.output.size - sum(tensor.size for tensor in spent)
         peak = max(peak, live)
     most = int(np.clip(_MOST_LIVE_BYTES // peak, _LEAST_IMAGES, _MOST_IMAGES))
     spare = _COMPARED if count >= 8 * _COMPARED else 0

@@ -12,19 +12,20 @@ from typing import NamedTuple
 import numpy as np
 
 from dpuflow.dpu.arithmetic import average_factor
-from dpuflow.graph import Node, ops
+from dpuflow.graph import ops
+from dpuflow.quantizer.balance import Balance
 from dpuflow.quantizer.ceilings import Ceiling
-from dpuflow.quantizer.channels import Channels, components, is_gated
-from dpuflow.quantizer.gate_forms import GATE_FIX
+from dpuflow.quantizer.channels import Channels, components
 from dpuflow.quantizer.profile import Profile
+from dpuflow.quantizer.shifts import within_shift_limits
 
 _SWEEPS = 3
 _HIGHEST_GAIN = 48  # for channels that hold nothing
 _LARGEST_WEIGHT = 124
 _WEIGHT_NOISE = 0.3
 """The share of the weights' rounding noise that error compensation leaves."""
-_BIAS_NOISE = 0.02
-_MOST_UNUSED_BITS = 3
+_BIAS_NOISE = 0.001
+"""The weights and the next layer make up for nearly all of a bias's error."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ def choose_scales(channels: Channels, ceilings: Mapping[str, Ceiling], profile: 
     for sweep in range(1 + _SWEEPS):
         for names in equalizer.families:
             equalizer.solve(names, with_weights=sweep > 0)
-    equalizer.obey_shift_limits()
+    wanted = {group: equalizer.exponents[group] for group in channels.groups.values()}
+    equalizer.exponents.update(within_shift_limits(channels, wanted).items())
     fix_points = {name: equalizer.exponents[channels.groups[name]] for name in channels.tensors}
     return Scales(fix_points, {name: equalizer.gain(name) for name in channels.tensors}, equalizer.fixed)
 
@@ -62,10 +64,10 @@ def _drifts(channels: Channels) -> dict[str, np.ndarray]:
     drifts = {name: np.zeros(len(ids)) for name, ids in channels.classes.items()}
     for node in channels.on_dpu:
         for link in channels.links.get(node.name, ()):
-            share = 2 if isinstance(node.op, ops.Add) else 1
-            kept = drifts[node.name][link.after] if share == 2 else 0
-            drifts[node.name][link.after] = kept + drifts[link.source][link.before] / share
-        if isinstance(node.op, ops.AvgPool):
+            drifts[node.name][link.after] = drifts[link.source][link.before]
+        if isinstance(node.op, ops.Add):
+            drifts[node.name] = np.mean([drifts[name] for name in node.inputs], 0)
+        elif isinstance(node.op, ops.AvgPool):
             factor, shift = average_factor(node.op.kernel)
             drifts[node.name] += np.log2(factor * np.prod(node.op.kernel)) - shift
     return drifts
@@ -121,18 +123,16 @@ class _Equalizer:
             peaks = self.peaks[name] / (read[:, None] if op.is_depthwise else read)
             cap = _cap(_LARGEST_WEIGHT, peaks.max(1))
             energy = profile.variance[node.inputs[0]] * read**2
-            yield _Demand(
-                name, classes, cap, self._weight_noise(name) * (energy if op.is_depthwise else energy.sum())
-            )
+            energy = energy if op.is_depthwise else energy.sum()
+            yield _Demand(name, classes, cap, self._weight_noise(name) * energy)
             bias_noise = profile.sensitivity[name] * profile.slope[name] * _BIAS_NOISE / 12
             yield _Demand((name, "bias"), classes, _cap(127, np.abs(op.bias.values)), bias_noise)
             yield _Demand(group, classes, cap)  # the sums cannot be shifted left
         for user in self.channels.graph.users[name]:
             if user.name in self.filters and user.name in self.exponents:
                 noise = self._weight_noise(user.name) / self.gain(user.name, user.name) ** 2
-                rising = profile.variance[name] * (
-                    noise if self.filters[user.name][1].is_depthwise else noise.sum()
-                )
+                noise = noise if self.filters[user.name][1].is_depthwise else noise.sum()
+                rising = profile.variance[name] * noise
                 yield _Demand(group, classes, np.full(len(classes), np.inf), rising=rising)
 
     def _weight_noise(self, name: str) -> np.ndarray:
@@ -153,101 +153,11 @@ class _Equalizer:
             np.add.at(rising[row], columns, demand.rising)
         given = np.where(self.fixed[classes], self.factors[classes], np.nan)
         forced = {row: self.forced[key] for row, key in enumerate(keys) if key in self.forced}
-        family = _Family(caps, falling, rising, given)
-        exponents = family.best_exponents(forced)
+        balance = Balance(caps, falling, rising, given)
+        exponents = balance.best_exponents(forced)
         self.exponents.update(zip(keys, exponents.tolist(), strict=True))
-        self.factors[classes] = family.factors(exponents)
-
-    def obey_shift_limits(self) -> None:
-        """Only ever makes a tensor coarser, so nothing saturates for it and it comes to an end."""
-        groups, changed = self.channels.groups, True
-        while changed:
-            changed = False
-            for node in self.channels.on_dpu:
-                for fine, coarse, most in _shift_limits(node):
-                    if self.exponents[groups[fine]] > (limit := self.exponents[groups[coarse]] + most):
-                        self.exponents[groups[fine]], changed = limit, True
-                if isinstance(node.op, ops.Mul):
-                    changed |= self._limit_product(node)
-
-    def _limit_product(self, node: Node) -> bool:
-        first, second, product = (self.channels.groups[name] for name in (*node.inputs, node.name))
-        shift = self.exponents[first] + self.exponents[second] - self.exponents[product]
-        if shift < 0 and product not in (first, second):
-            self.exponents[product] += shift
-        elif shift > 15 and (coarser := {first, second} - {product}):
-            self.exponents[max(sorted(coarser), key=lambda group: self.exponents[group])] -= 1
-        else:
-            return False
-        return True
-
-
-def _shift_limits(node: Node) -> Iterator[tuple[str, str, int]]:
-    """(a, b, n): the fix point of a may exceed that of b by n at most."""
-    if isinstance(node.op, ops.Add):
-        for source, other in (node.inputs, node.inputs[::-1]):
-            yield source, other, 7
-            yield node.name, source, 1  # as far as AMD's compiler goes, and its reference stays exact
-            yield source, node.name, 8
-    elif isinstance(node.op, ops.AvgPool) or is_gated(node):
-        yield (
-            node.name,
-            node.inputs[0],
-            min(average_factor(node.op.kernel)[1], 7) if isinstance(node.op, ops.AvgPool) else GATE_FIX,
-        )
-        yield node.inputs[0], node.name, 15 - GATE_FIX
+        self.factors[classes] = balance.factors(exponents)
 
 
 def _cap(integer: int, magnitudes: np.ndarray) -> np.ndarray:
     return np.log2(integer / np.maximum(magnitudes, 2.0**-_HIGHEST_GAIN, dtype=float)) + 1e-9
-
-
-class _Family(NamedTuple):
-    """A row for each exponent and a column for each class. `given` is NaN where the factor is free."""
-
-    caps: np.ndarray
-    falling: np.ndarray
-    rising: np.ndarray
-    given: np.ndarray
-
-    def factors(self, exponents: np.ndarray) -> np.ndarray:
-        """As large as the caps allow, unless the noise of the readers' weights outgrows the gain."""
-        largest = np.nan_to_num((self.caps - exponents[:, None]).min(0), posinf=0)
-        powers = np.exp2(2.0 * exponents)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            balanced = np.nan_to_num(
-                np.log2((1 / powers @ self.falling) / (powers @ self.rising)) / 4, nan=np.inf
-            )
-        return np.where(np.isnan(self.given), balanced.clip(largest - _MOST_UNUSED_BITS, largest), self.given)
-
-    def cost(self, exponents: np.ndarray) -> float:
-        powers, squares = np.exp2(2.0 * exponents), np.exp2(2 * self.factors(exponents))
-        return float(1 / powers @ self.falling @ (1 / squares) + powers @ self.rising @ squares)
-
-    def best_exponents(self, forced: Mapping[int, int]) -> np.ndarray:
-        """Fits each row to the rows before it, then moves one at a time while the noise falls."""
-        highest = np.floor(np.nan_to_num(self.caps - self.given, nan=np.inf, posinf=np.inf).min(1))
-        exponents, factors = np.zeros(len(self.caps), int), self.given
-        for row in sorted(range(len(self.caps)), key=lambda row: row not in forced):
-            room = self.caps[row] - np.where(np.isfinite(factors), factors, np.nan)
-            room = (
-                room[np.isfinite(room)]
-                if np.isfinite(room).any()
-                else self.caps[row][np.isfinite(self.caps[row])]
-            )
-            start = min(np.floor(np.median(room)), highest[row]) if len(room) else 0
-            exponents[row] = forced.get(row, start)
-            factors = np.where(
-                np.isnan(self.given), np.fmin(factors, self.caps[row] - exponents[row]), factors
-            )
-        least, improved = self.cost(exponents), True
-        while improved:
-            improved = False
-            for row, step in (
-                (row, step) for row in range(len(exponents)) if row not in forced for step in (1, -1)
-            ):
-                trial = exponents.copy()
-                trial[row] += step
-                if trial[row] <= highest[row] and (cost := self.cost(trial)) < least * (1 - 1e-4):
-                    exponents, least, improved = trial, cost, True
-        return exponents

@@ -13,7 +13,6 @@ from dpuflow.dpu.arithmetic import MAX_SHIFT_CUT
 
 _MOST_BIAS_SHIFT = 16  # AMD's compiler allows less than the hardware does
 _BLOCK = 64
-_OUTPUT_NOISE = 1 / 12
 _TRIAL_WEIGHTS = 1024
 _MOST_TRIALS = 24
 _WIDEST_NUDGE = 0.12
@@ -25,10 +24,10 @@ _DAMPING_PER_UNKNOWN = 0.1
 class Outputs(NamedTuple):
     """Arrays of (groups, outputs)."""
 
-    importance: np.ndarray
-    """The cost of a squared error of one integer step."""
-    slope: np.ndarray
-    """The share of the sums' squared error that passes the activation."""
+    sum_cost: np.ndarray
+    """Of a squared error of one integer step before the activation."""
+    rounding_cost: np.ndarray
+    """Of the same after it, in all the tensors that share the channel's gain."""
     adjustable: np.ndarray
     """True where nothing depends on the channel's gain yet."""
 
@@ -114,9 +113,8 @@ def _change(
     The rest is chance. Fitted in layer after layer, it hides the errors on these images and adds to others'.
     """
     first, second = (_divide(lower, half - means.transpose(0, 2, 1) * half[:, -1:]) for half in moments)
-    weight = outputs.importance * outputs.slope
     agreed, total = (
-        ((a * b).sum(1) * weight).sum() for a, b in ((2 * first, 2 * second), (first + second,) * 2)
+        ((a * b).sum(1) * outputs.sum_cost).sum() for a, b in ((2 * first, 2 * second), (first + second,) * 2)
     )
     change = _divide(lower, first + second, transposed=True) * float(np.clip(agreed / (total + 1e-300), 0, 1))
     change[:, -1] += moments[:, :, -1].sum(0) / rows
@@ -154,11 +152,12 @@ def _try_cut(ideal: np.ndarray, metric: _Metric, cut: int, factors: np.ndarray) 
     shift = _bias_shift(trials, cut)
     integers, left = _round_in_turn((trials * 2**cut).astype(np.float32), metric.feedback, 2**shift)
     noise = (metric.variances[:, None] @ left**2).reshape(factors.shape) / 4**cut
-    losses = (noise * metric.outputs.slope[..., None] + _OUTPUT_NOISE) / factors**2
+    sum_cost, rounding_cost, _ = metric.outputs
+    losses = (noise * sum_cost[..., None] + rounding_cost[..., None] / 12) / factors**2
     chosen = losses.argmin(2)[..., None]
     integers = np.take_along_axis(integers.reshape(*ideal.shape, -1), chosen[:, None], 3)[..., 0]
     factor = np.take_along_axis(factors, chosen, 2).reshape(-1)
-    loss = float((losses.min(2) * metric.outputs.importance).sum())
+    loss = float(losses.min(2).sum())
     return loss, Rounded(integers[:, :-1], integers[:, -1], cut, shift, factor)
 
 

@@ -163,3 +163,11 @@ def test_no_images_are_refused():
     net = Net()
     with pytest.raises(InputError, match="at least one calibration image"):
         quantized(net.finish(net.conv(net.x)), [])
+
+
+def test_ranges_that_no_shifts_can_bridge_are_refused():
+    net = Net()
+    x = net.conv(net.x)
+    rescale_last(net, 1e12)
+    with pytest.raises(InputError, match="too far apart"):
+        quantized(net.finish(net(ops.Add(), x, net(ops.Mul(), x, x))))

@@ -1,0 +1,55 @@
+"""Keeps the fix points around sums, products and averages within the DPU's shifts.
+
+A convolution needs nothing here, since its weights' fix point takes up any difference.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from dpuflow.dpu.arithmetic import average_factor
+from dpuflow.errors import InputError
+from dpuflow.graph import Node, ops
+from dpuflow.quantizer.channels import Channels, is_gated
+from dpuflow.quantizer.gate_forms import GATE_FIX
+
+_MOST_SHIFT = 15
+_MOST_BITS_LOST = 64
+
+
+def within_shift_limits(channels: Channels, wanted: Mapping[int, int]) -> dict[int, int]:
+    """Fix points by group. It only ever makes a tensor coarser, so nothing saturates for it."""
+    fix, changed = dict(wanted), True
+    while changed:
+        changed = False
+        for node in channels.on_dpu:
+            for group, highest in _bounds(node, [channels.groups[n] for n in (*node.inputs, node.name)], fix):
+                if fix[group] <= highest:
+                    continue
+                fix[group], changed = highest, True
+                if wanted[group] - highest > _MOST_BITS_LOST:
+                    raise InputError(
+                        f"{channels.graph.name}: the ranges around layer '{node.origin}' lie too far apart "
+                        "for the DPU's shifts. Check the weights and the pre-processing."
+                    )
+    return fix
+
+
+def _bounds(node: Node, groups: list[int], fix: Mapping[int, int]) -> Iterator[tuple[int, int]]:
+    """Groups, each with the highest fix point that the node's other tensors allow it."""
+    *read, made = groups
+    if isinstance(node.op, ops.Add):
+        coarsest = min(fix[group] for group in read)
+        yield made, coarsest + 1  # as far as AMD's compiler goes, and its reference stays exact
+        for group in read:
+            yield group, min(coarsest, fix[made]) + _MOST_SHIFT
+    elif isinstance(node.op, ops.Mul):
+        shift = fix[read[0]] + fix[read[1]] - fix[made]
+        yield made, fix[made] + shift
+        if shift > _MOST_SHIFT:
+            finer = max(read, key=lambda group: (group != made, fix[group]))
+            yield finer, fix[finer] - 1
+    elif is_gated(node):
+        yield made, fix[read[0]] + GATE_FIX
+        yield read[0], fix[made] + _MOST_SHIFT - GATE_FIX
+    elif isinstance(node.op, ops.AvgPool):
+        yield made, fix[read[0]] + min(average_factor(node.op.kernel)[1], 7)
+        yield read[0], fix[made] + 8
