@@ -13,8 +13,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from dpuflow.graph import Graph, Node, ops
+from dpuflow.quantizer.gate_forms import CURVES
 
-GATED = (ops.Function.SILU, ops.Function.MISH, ops.Function.HARD_SWISH)
 _MOVES = (ops.MaxPool, ops.Concat, ops.Slice, ops.Pad, ops.Resize, ops.Reshape, ops.DepthToSpace)
 
 
@@ -31,7 +31,7 @@ def width(graph: Graph, name: str) -> int:
 
 
 def is_gated(node: Node) -> bool:
-    return node.host_reason is None and isinstance(node.op, ops.Unary) and node.op.function in GATED
+    return node.host_reason is None and isinstance(node.op, ops.Unary) and node.op.function in CURVES
 
 
 def only_moves(op: ops.Op) -> bool:

@@ -16,7 +16,7 @@ from dpuflow.quantizer.ceilings import with_ceilings
 from dpuflow.quantizer.critic import Critic, about_agreement
 from dpuflow.quantizer.detectors import split_heads
 from dpuflow.quantizer.fitting import Fitter
-from dpuflow.quantizer.gates import Gate, choose_gates, costliest_gates
+from dpuflow.quantizer.gates import DEAR_FORMS, Gate, choose_gates, costliest_gates
 from dpuflow.quantizer.profile import Profile
 from dpuflow.quantizer.report import Approximation, Report
 from dpuflow.quantizer.scales import choose_scales
@@ -66,16 +66,18 @@ def quantize(
     return Quantized(quantized, Report(len(fitted), len(held_out), outputs, layers, approximations, warnings))
 
 
-def quantize_roughly(graph: Graph, target: Target, head: Head | None = None) -> Quantized:
-    """From one picture of noise: useless for accuracy, and as costly to run as a real build can be."""
+def quantize_roughly(
+    graph: Graph, target: Target, head: Head | None = None, form: str = DEAR_FORMS[-1]
+) -> Quantized:
+    """From one picture of noise: useless for accuracy, and as costly as a real build with gates of `form`."""
     rng = np.random.default_rng(0)
     noise = {tensor.name: rng.random(tensor.shape, np.float32) for tensor in graph.inputs}
     ranges = output_ranges(head, graph) if head else {}
     channels, ceilings = with_ceilings(split_heads(graph, ranges))
     seen = survey(channels, ceilings, [noise], 1)
     profile = Profile(channels, ceilings, seen, ranges)
-    gates = costliest_gates(channels.graph, target)
-    fitter = Fitter(channels, seen, profile, choose_scales(channels, ceilings, profile), gates)
+    gates = costliest_gates(channels.graph, target, form)
+    fitter = Fitter(channels, seen, profile, choose_scales(channels, ceilings, profile, sweeps=1), gates)
     return Quantized(fitter.fit([], silent), Report(approximations=_approximations(channels.graph, gates)))
 
 

@@ -15,11 +15,13 @@ from dpuflow.graph.ops import Act, Function
 
 GATE_FIX = 7
 _X = np.linspace(-8, 8, 65, dtype=np.float32)
-_CURVES = {
-    Function.SILU: _X * expit(_X),
-    Function.MISH: _X * np.tanh(np.logaddexp(0, _X)),
-    Function.HARD_SWISH: _X * (_X / 6 + 0.5).clip(0, 1),
+CURVES: dict[Function, Callable[[np.ndarray], np.ndarray]] = {
+    Function.SILU: lambda x: x * expit(x),
+    Function.MISH: lambda x: x * np.tanh(np.logaddexp(0, x)),
+    Function.HARD_SWISH: lambda x: x * (x / 6 + 0.5).clip(0, 1),
 }
+TROUGH = -1.3
+"""About where all of them are lowest."""
 _STEPS = 8
 _PROBE = 0.004
 
@@ -99,10 +101,10 @@ def fit(form: Form, function: Function, weights: np.ndarray) -> tuple[np.ndarray
 
     Gauss-Newton for all channels at once; a channel takes a step only if that helps it.
     """
-    roots = np.sqrt(weights)
+    curve, roots = CURVES[function](_X), np.sqrt(weights)
 
     def misses(parameters: np.ndarray) -> np.ndarray:
-        errors = _CURVES[function] - _X * _gate(form, parameters)
+        errors = curve - _X * _gate(form, parameters)
         return (errors - (errors * weights).sum(1, keepdims=True)) * roots
 
     best = np.tile(np.array(form.starts[function], np.float32), (len(weights), 1))

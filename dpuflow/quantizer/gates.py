@@ -16,6 +16,8 @@ from dpuflow.quantizer.scales import Scales
 from dpuflow.quantizer.survey import Seen
 from dpuflow.quantizer.weights import round_to_nearest
 
+DEAR_FORMS = tuple(form.name for form in FORMS[1:])
+"""They load different units of the DPU, so only compiling tells which costs a network more."""
 _PRICE = 1.0
 """A dearer gate must take this many percent off the squared error for each percent more cycles."""
 
@@ -43,7 +45,8 @@ def choose_gates(
         )
 
     gated = [node for node in graph.nodes if is_gated(node)]
-    options = {n.name: list(_candidates(n, density(seen[n.inputs[0]].rows()), target)) for n in gated}
+    inputs = (profile.activated(node.inputs[0], seen[node.inputs[0]].rows()) for node in gated)
+    options = {n.name: list(_candidates(n, density(x), target)) for n, x in zip(gated, inputs, strict=True)}
     error = sum(harm(name, 1 / 12 / scales.gains[name] ** 2) for name in profile.reach)
     error += sum(harm(name, gates[-1].errors) for name, gates in options.items())
     macs = sum(graph.macs(node) for node in graph.nodes if node.host_reason is None)
@@ -57,9 +60,18 @@ def choose_gates(
     }
 
 
-def costliest_gates(graph: Graph, target: Target) -> dict[str, Gate]:
+def costliest_gates(graph: Graph, target: Target, form: str) -> dict[str, Gate]:
+    """In `form` where that can be, and otherwise the dearest that can."""
     typical = density(np.random.default_rng(0).normal(0, 2, (1000, 1)))
-    return {node.name: list(_candidates(node, typical, target))[-1] for node in graph.nodes if is_gated(node)}
+    gated = {
+        node: node.op.function for node in graph.nodes if is_gated(node) and isinstance(node.op, ops.Unary)
+    }
+    examples = {function: node for node, function in gated.items()}
+    fitted = {function: list(_candidates(node, typical, target))[-1] for function, node in examples.items()}
+    return {
+        node.name: replace(fitted[function], cycles=_cycles(fitted[function].branches, node.output, target))
+        for node, function in gated.items()
+    }
 
 
 def _candidates(node: Node, weights: np.ndarray, target: Target) -> Iterator[Gate]:

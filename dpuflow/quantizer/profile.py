@@ -8,7 +8,8 @@ from dpuflow.graph import Graph, Node, ops
 from dpuflow.heads import OutputRange
 from dpuflow.quantizer.ceilings import Ceiling
 from dpuflow.quantizer.channels import Channels, is_gated, links, only_moves, width
-from dpuflow.quantizer.survey import Seen, activated
+from dpuflow.quantizer.gate_forms import CURVES, TROUGH
+from dpuflow.quantizer.survey import Seen
 
 _TINY = 1e-20
 _LEAST_SLOPE = 0.02
@@ -66,11 +67,33 @@ class Profile:
         self.sensitivity = self._sensitivity(outputs)
         """The squared error at the outputs that noise of variance 1 causes, if errors are independent."""
         pinned = channels.pinned_classes()
-        self.reach = {name: self._reach(name, seen[name], pinned) for name in channels.computed}
+        self.reach = {name: self._reach(name, seen[self._source(name)], pinned) for name in channels.computed}
         """The magnitude that 127 has to stand for."""
 
-    def _values(self, name: str, sums: np.ndarray) -> np.ndarray:
-        return activated(self._graph.producers.get(name), sums, self._ceilings.get(name))
+    def _source(self, name: str) -> str:
+        """The surveyed tensor from which this one's values follow."""
+        node = self._graph.producers.get(name)
+        return node.inputs[0] if node and is_gated(node) else name
+
+    def _values(self, name: str, surveyed: np.ndarray) -> np.ndarray:
+        node = self._graph.producers.get(name)
+        if node and is_gated(node) and isinstance(node.op, ops.Unary):
+            return CURVES[node.op.function](self.activated(node.inputs[0], surveyed))
+        return self.activated(name, surveyed)
+
+    def activated(self, name: str, surveyed: np.ndarray) -> np.ndarray:
+        """A surveyed tensor's values. Of a convolution, the survey holds the sums."""
+        node = self._graph.producers.get(name)
+        if (
+            node is None
+            or node.host_reason
+            or name in self._channels.links
+            or not isinstance(node.op, ops.Filter)
+        ):
+            return surveyed
+        slope = {ops.Act.NONE: 1, ops.Act.LEAKY: ops.DPU_LEAKY_SLOPE}.get(node.op.act, 0)
+        top = self._ceilings[name].value if name in self._ceilings else np.inf
+        return np.minimum(np.maximum(surveyed, surveyed * slope), top)
 
     def _measure(self, name: str, seen: Mapping[str, Seen]) -> None:
         if name in self._channels.moved:
@@ -78,10 +101,11 @@ class Profile:
             for link in self._channels.links[name]:
                 self.variance[name][link.after] = self.variance[link.source][link.before]
             return
-        sums = seen[name].rows()
+        sums = seen[self._source(name)].rows()
         values = self._values(name, sums)
         self.variance[name] = values.var(0, dtype=float)
-        self.slope[name] = np.maximum((values == sums).mean(0), _LEAST_SLOPE)
+        if name not in self._channels.links:
+            self.slope[name] = np.maximum((values == sums).mean(0), _LEAST_SLOPE)
 
     def _sensitivity(self, outputs: Mapping[str, OutputRange]) -> dict[str, np.ndarray]:
         """Backwards from the DPU's results, which all count alike, relative to their own spread."""
@@ -115,6 +139,8 @@ class Profile:
 
     def _reach(self, name: str, seen: Seen, pinned: np.ndarray) -> np.ndarray:
         extremes = np.array(seen.extremes, float)
+        if self._source(name) != name:
+            extremes[:, 0] = np.clip(TROUGH, extremes[:, 0], extremes[:, 1])
         ends = self._values(name, extremes).clip(*self.relevant[name])
         peaks, fixed = _magnitudes(ends).max(1), pinned[self._channels.classes[name]]
         free = _tail_reach(peaks, self._graph.tensors[name].size // seen.channels)

@@ -19,7 +19,6 @@ from dpuflow.quantizer.channels import Channels, components
 from dpuflow.quantizer.profile import Profile
 from dpuflow.quantizer.shifts import within_shift_limits
 
-_SWEEPS = 3
 _HIGHEST_GAIN = 48  # for channels that hold nothing
 _LARGEST_WEIGHT = 124
 _WEIGHT_NOISE = 0.3
@@ -48,9 +47,11 @@ class _Demand(NamedTuple):
     rising: np.ndarray | float = 0.0
 
 
-def choose_scales(channels: Channels, ceilings: Mapping[str, Ceiling], profile: Profile) -> Scales:
+def choose_scales(
+    channels: Channels, ceilings: Mapping[str, Ceiling], profile: Profile, sweeps: int = 3
+) -> Scales:
     equalizer = _Equalizer(channels, ceilings, profile)
-    for sweep in range(1 + _SWEEPS):
+    for sweep in range(1 + sweeps):
         for names in equalizer.families:
             equalizer.solve(names, with_weights=sweep > 0)
     wanted = {group: equalizer.exponents[group] for group in channels.groups.values()}

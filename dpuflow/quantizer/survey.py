@@ -9,7 +9,7 @@ import numpy as np
 
 from dpuflow.errors import InputError
 from dpuflow.exporters.onnx import FloatRunner
-from dpuflow.graph import Graph, GraphBuilder, Node, ops
+from dpuflow.graph import Graph, GraphBuilder, ops
 from dpuflow.quantizer.ceilings import Ceiling
 from dpuflow.quantizer.channels import Channels, is_gated, width
 
@@ -80,14 +80,6 @@ def _pick(weights: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np
     return pixels, (kept / kept.mean()).astype(np.float32)
 
 
-def activated(node: Node | None, sums: np.ndarray, ceiling: Ceiling | None) -> np.ndarray:
-    """A tensor's values, from what `Seen` holds of it."""
-    if node is None or node.host_reason is not None or not isinstance(node.op, ops.Filter):
-        return sums
-    slope = {ops.Act.NONE: 1, ops.Act.LEAKY: ops.DPU_LEAKY_SLOPE}.get(node.op.act, 0)
-    return np.minimum(np.maximum(sums, sums * slope), ceiling.value if ceiling else np.inf)
-
-
 def survey(
     channels: Channels,
     ceilings: Mapping[str, Ceiling],
@@ -96,10 +88,10 @@ def survey(
     watch: Watch | None = None,
     original: Graph | None = None,
 ) -> dict[str, Seen]:
+    """What the DPU computes or is given; of a gated function, only the input."""
     graph = channels.graph
-    wanted = dict.fromkeys(
-        [*channels.computed, *(n.inputs[0] for n in graph.nodes if is_gated(n))], _PLAIN_ROWS
-    )
+    gated = {node.name: node.inputs[0] for node in graph.nodes if is_gated(node)}
+    wanted = dict.fromkeys((gated.get(name, name) for name in channels.computed), _PLAIN_ROWS)
     wanted |= _filter_rows(channels, count)
     seen = {name: Seen(width(graph, name), -(-rows // count)) for name, rows in wanted.items()}
     if not seen:
