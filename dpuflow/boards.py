@@ -131,7 +131,7 @@ class PortableBoard:
     name: str
     kind: Literal["jetson", "cpu"]
     precisions: tuple[Precision, ...]
-    profile: Profile
+    profile: Profile | None = None
 
 
 AnyBoard = Board | PortableBoard

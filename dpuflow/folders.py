@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator
@@ -37,6 +38,20 @@ def check_replaceable(folder: Path, owned: Ownership) -> None:
         )
     if folder.resolve() == Path.cwd():
         raise InputError(f"{folder}: is the working folder, and cannot be replaced; choose another with -o")
+
+
+def check_replaceable_file(path: Path, opening: bytes, content: str) -> None:
+    """A file may be replaced if it is empty, or starts as the pattern `opening` says."""
+    try:
+        if path.is_dir():
+            raise InputError(f"{path}: is a folder; give a file's name")
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(512)
+            if start and not re.match(opening, start):
+                raise InputError(f"{path}: holds something other than {content}; choose another name")
+    except OSError as error:
+        raise InputError(f"{path}: cannot write here: {error.strerror}") from error
 
 
 @contextmanager

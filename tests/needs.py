@@ -39,5 +39,9 @@ def module(name):
         return lacking(f"needs the Python package {name}")
 
 
+def linter(name):
+    return file(ROOT / ".tools/actionlint/bin" / name, "run .ci/install, which gets it from conda-forge")
+
+
 def python36():
     return file(ROOT / ".tools/python36/bin/python", "run .ci/install, which gets it from conda-forge")

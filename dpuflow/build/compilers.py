@@ -38,10 +38,14 @@ class Compiled(NamedTuple):
         return [part.graph for part in self.parts if part.on_dpu]
 
 
+def require_known(compiler: str) -> None:
+    if compiler not in COMPILERS:
+        raise InputError(f"unknown compiler '{compiler}'. {suggestion(compiler, COMPILERS)}")
+
+
 def choose_compiler(asked: str, target: Target, model_file: Path | None = None) -> Compiler:
     """Called before any long work, so that a choice that cannot succeed fails at once."""
-    if asked not in COMPILERS:
-        raise InputError(f"unknown compiler '{asked}'. {suggestion(asked, COMPILERS)}")
+    require_known(asked)
     has_xir, has_caffe = map(vendor.are_installed, (vendor.XIR_TOOLS, vendor.CAFFE_TOOLS))
     if target.isa == 1 and (asked == NATIVE or (asked == AUTO and not has_xir)):
         return Compiler(NATIVE)

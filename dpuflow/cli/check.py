@@ -1,66 +1,131 @@
+import json
+import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dpuflow.cli.console import Json, Size, TargetOverride, print_json, progress_bars
-from dpuflow.cli.summary import describe_dpu, print_summary
+from dpuflow.cli.summary import describe_dpu, print_portable, print_summary
+from dpuflow.errors import InputError
 
 if TYPE_CHECKING:
     from dpuflow.build.checking import Check
 
+_MOST_JOBS = 4
+"""Each holds a model and its quantized copy."""
+
 
 def command(
     models: Annotated[
-        list[str], typer.Argument(metavar="MODEL...", help="Recipes' names, recipe files or model files.")
+        list[str],
+        typer.Argument(metavar="MODEL...", help="Recipes' names, recipe files, model files or builds."),
     ],
     boards: Annotated[
         list[str] | None, typer.Option("--board", help="A board profile's name or file. May be repeated.")
     ] = None,
     target: TargetOverride = None,
     size: Size = None,
+    compiler: Annotated[str, typer.Option(help="auto, native or vitis (AMD's).")] = "auto",
+    max_latency: Annotated[
+        float | None, typer.Option(metavar="MS", min=0, help="Fail above this estimated DPU latency.")
+    ] = None,
+    max_subgraphs: Annotated[int | None, typer.Option(min=1, help="Fail with more DPU subgraphs.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(help="An earlier result of -o. Fail if a model has become worse.")
+    ] = None,
+    max_slowdown: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", min=0, help="How much slower than the baseline.", show_default="1"),
+    ] = None,
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="Write the result as JSON.")] = None,
+    junit: Annotated[Path | None, typer.Option(help="Write the result as JUnit XML.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option("--jobs", "-j", min=1, help="Processes.", show_default="the cores, up to 4")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Compiles and verifies models with no weights, images or network, as a check for CI."""
-    from dpuflow.build.checking import check_models
+    from dataclasses import replace
+
+    from dpuflow_remote.system import usable_cores
+
+    from dpuflow.build.checking import Budgets, check_models
     from dpuflow.recipes import parse_size
 
+    budgets = Budgets(max_latency, max_subgraphs, baseline)
+    if max_slowdown is not None:
+        if baseline is None:
+            raise InputError("--max-slowdown needs a --baseline to compare with")
+        budgets = replace(budgets, max_slowdown_percent=max_slowdown)
+    _check_outputs(output, junit)
     with progress_bars() as progress:
-        dimensions = None if size is None else parse_size(size)
-        checks = check_models(models, boards or (), target=target, size=dimensions, progress=progress)
+        checks = check_models(
+            models,
+            boards or (),
+            target=target,
+            size=None if size is None else parse_size(size),
+            compiler=compiler,
+            budgets=budgets,
+            jobs=jobs or min(usable_cores(), _MOST_JOBS),
+            progress=progress,
+        )
     if as_json:
-        print_json([_document(check) for check in checks])
+        print_json([check.document() for check in checks])
     else:
         for check in checks:
             _print(check)
     errors = [check.error for check in checks if check.error]
     for message in dict.fromkeys(map(str, errors)):
         print(f"dpuflow: {message}", file=sys.stderr)
+    # A failed run that replaced its baseline would pass the next time.
+    is_baseline = output and baseline and output.resolve() == baseline.resolve()
+    _write(checks, None if errors and is_baseline else output, junit)
     raise typer.Exit(max((error.exit_status for error in errors), default=0))
 
 
-def _document(check: "Check") -> dict[str, object]:
-    summary = check.summary.model_dump(mode="json", exclude_none=True) if check.summary else {}
-    return {
-        "model": check.model,
-        "board": check.board.name,
-        "ok": check.ok,
-        "error": check.error and str(check.error),
-        "target": check.board.target.name,
-        "fingerprint": hex(check.board.target.fingerprint),
-        "parameters": check.parameters,
-        "macs": check.macs,
-        "dpu_subgraphs": 0,
-    } | summary
+def _check_outputs(output: Path | None, junit: Path | None) -> None:
+    from dpuflow.folders import check_replaceable_file
+
+    if output and junit and output.resolve() == junit.resolve():
+        raise InputError(f"{output}: cannot hold both the JSON and the XML")
+    if output:
+        check_replaceable_file(output, rb'\[\s*{\s*"version": \d+,\s*"model"', "a result of `dpuflow check`")
+    if junit:
+        check_replaceable_file(
+            junit, rb'(?s)<\?xml.*<testsuite name="dpuflow check"', "a result of `dpuflow check`"
+        )
+
+
+def _write(checks: list["Check"], output: Path | None, junit: Path | None) -> None:
+    from dpuflow.build.checking import reports
+    from dpuflow.evaluation.outputs import writing
+
+    if output:
+        with writing(output) as scratch:
+            scratch.write_text(json.dumps([check.document() for check in checks], indent=1), encoding="utf-8")
+    if junit:
+        with writing(junit) as scratch:
+            scratch.write_text(reports.junit(checks), encoding="utf-8")
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(summary).open("a", encoding="utf-8") as file:
+                file.write(reports.markdown(checks))
+        except OSError as error:
+            print(f"dpuflow: no job summary: {summary}: {error.strerror}", file=sys.stderr)
 
 
 def _print(check: "Check") -> None:
-    board, heading = check.board, f"{check.model} for {check.board.name}"
+    board, compiler = check.board, str(check.compiler)
+    heading = f"{check.model} for {board.name}: {'ok' if check.ok else 'FAILED'}"
     if check.summary is None:
-        print(f"{heading}: FAILED")
-        return
-    from dpuflow.build.building import board_records
-
-    record, target = board_records(board)
-    if target:
-        print_summary(f"{heading}: ok", describe_dpu(record, target), check.summary)
+        print(heading)
+    elif board.kind == "dpu":
+        print_summary(heading, describe_dpu(board, board.target), check.summary, compiler)
+    else:
+        print_portable(heading, compiler, check.summary)
+    if check.earlier_latency_ms:
+        print(f"  The baseline's estimate is {check.earlier_latency_ms:.2f} ms.")
+    for note in check.notes:
+        print(f"  It {note}.")

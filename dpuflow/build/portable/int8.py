@@ -1,7 +1,7 @@
 """Calibrates INT8, and keeps in float the layers that it would harm most."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,30 +9,30 @@ import numpy as np
 import onnx
 from dpuflow_remote.engines.onnx import OnnxEngine
 from dpuflow_remote.plan import Arrays
-from onnx import helper
 
+from dpuflow.build.portable.calibration import calibrate, equalized
 from dpuflow.errors import InputError
-from dpuflow.exporters.onnx.qdq import Ranges, rounded_tensors, with_qdq
+from dpuflow.exporters.onnx.qdq import Seen, rounded_tensors, with_qdq
 from dpuflow.heads import output_ranges
 from dpuflow.model import Model
 from dpuflow.plan import check_model
-from dpuflow.progress import Progress, step
+from dpuflow.progress import Progress, silent, step
 
-LEAST_SNR_DB = 22.0
+LEAST_SNR_DB = 20.0
 """Of the outputs, against float."""
 _MOST_IMAGES = 128
 _COMPARED = 6
-_PEAK_QUANTILE = 0.9
-"""Of the pictures' peaks: one odd picture does not coarsen the steps for all."""
-_SAME_RANGE = ("MaxPool", "Resize")
+_FOR_EQUALIZING = 32
 
 
 @dataclass(frozen=True)
 class Int8:
-    onnx: onnx.ModelProto
+    with_qdq: onnx.ModelProto
+    in_float: onnx.ModelProto
+    """The model that `seen` describes, whose channels are rescaled."""
     layers: dict[str, list[str]]
     """The INT8 convolutions, with the tensors that are rounded for each."""
-    ranges: Ranges
+    seen: dict[str, Seen]
     report: dict[str, Any]
 
 
@@ -44,70 +44,54 @@ def quantize(
         raise InputError(
             f"{model.graph.name}: has no hidden convolution for INT8; choose another --precision"
         )
-    ranges = _calibrate(exported, _spread(samples, _MOST_IMAGES), progress)
+    exported = equalized(exported, calibrate(exported, _spread(samples, _FOR_EQUALIZING), silent))
+    seen = calibrate(exported, _spread(samples, _MOST_IMAGES), progress)
     meter = _Meter(model, exported, list(_spread(samples, _COMPARED)))
 
     def noise(names: Sequence[str]) -> float:
-        trial = with_qdq(exported, {name: candidates[name] for name in names}, ranges, for_tensorrt)
+        trial = with_qdq(exported, {name: candidates[name] for name in names}, seen, for_tensorrt)
         return float(np.mean(list(meter.noise(trial, for_tensorrt).values())))
 
     with step(progress, "Choosing the INT8 layers"):
-        chosen = harmless_layers(list(candidates), noise, 10 ** (-LEAST_SNR_DB / 10))
+        chosen = harmless_layers(_worth(model, candidates), noise, 10 ** (-LEAST_SNR_DB / 10))
     layers = {name: candidates[name] for name in chosen}
-    quantized = with_qdq(exported, layers, ranges, for_tensorrt)
+    quantized = with_qdq(exported, layers, seen, for_tensorrt)
     report = _report(model, layers, meter.noise(quantized, for_tensorrt))
-    return Int8(quantized, layers, ranges, report)
+    return Int8(quantized, exported, layers, seen, report)
 
 
-def harmless_layers(layers: list[str], noise: Callable[[Sequence[str]], float], allowed: float) -> list[str]:
-    """Drops the noisiest layers until the rest are within `allowed`.
+def harmless_layers(
+    worth: dict[str, float], noise: Callable[[Sequence[str]], float], allowed: float
+) -> list[str]:
+    """Drops the layers with the most noise for their worth, until the rest are within `allowed`.
 
     Noise from different layers roughly adds up, so halving the noisiest group finds them in few trials.
     """
-    kept, groups = layers, [(-noise(layers), layers)]
-    total = -groups[0][0]
+
+    def ranked(group: list[str]) -> tuple[float, list[str]]:
+        return -noise(group) / float(np.mean([worth[name] for name in group])), group
+
+    kept = list(worth)
+    groups, total = [(0.0, kept)], noise(kept)
     while total > allowed and groups:
-        share, group = heapq.heappop(groups)
+        _, group = heapq.heappop(groups)
         if len(group) > 1:
             for half in (group[: len(group) // 2], group[len(group) // 2 :]):
-                heapq.heappush(groups, (-noise(half), half))
+                heapq.heappush(groups, ranked(half))
             continue
         kept = [name for name in kept if name != group[0]]
-        total += share
-        if total <= 2 * allowed:
-            total = noise(kept)
+        total = noise(kept)
     return kept
+
+
+def _worth(model: Model, layers: Iterable[str]) -> dict[str, float]:
+    """Roughly what each layer saves in INT8: its arithmetic, and a like share for its memory traffic."""
+    macs = {name: model.graph.macs(model.graph.producers[name.rpartition("/")[0]]) for name in layers}
+    return {name: own + sum(macs.values()) / len(macs) / 4 for name, own in macs.items()}
 
 
 def _spread(samples: Sequence[Arrays], most: int) -> Sequence[Arrays]:
     return samples[:: -(-len(samples) // most)]
-
-
-def _calibrate(exported: onnx.ModelProto, samples: Sequence[Arrays], progress: Progress) -> Ranges:
-    """The probe reduces each tensor inside the network, so that only two numbers of it are kept."""
-    probe = onnx.ModelProto()
-    probe.CopyFrom(exported)
-    names = [exported.graph.input[0].name, *(node.output[0] for node in exported.graph.node)]
-    ends = [f"{name}/{end}" for name in names for end in ("Min", "Max")]
-    for end in ends:
-        name, _, kind = end.rpartition("/")
-        probe.graph.node.append(helper.make_node(f"Reduce{kind}", [name], [f"{end}imum"], keepdims=0))
-        probe.graph.output.add(name=f"{end}imum")
-    engine, peaks = OnnxEngine(probe.SerializeToString(), [f"{end}imum" for end in ends]), []
-    for sample in samples:
-        peaks.append(np.reshape(list(engine.run(sample).values()), (-1, 2)) * (-1, 1))
-        progress("Calibrating", len(peaks), len(samples))
-    if not np.isfinite(peaks).all():
-        raise InputError(
-            f"{exported.graph.name}: gives values that are not finite on a calibration image. "
-            "Check the weights and the pre-processing."
-        )
-    bounds = np.quantile(peaks, _PEAK_QUANTILE, axis=0, method="higher") * (-1, 1)
-    ranges = {name: (low, high) for name, (low, high) in zip(names, bounds.tolist(), strict=True)}
-    for node in exported.graph.node:
-        if node.op_type in _SAME_RANGE:  # The integers then pass through as they are.
-            ranges[node.output[0]] = ranges[node.input[0]]
-    return ranges
 
 
 class _Meter:

@@ -1,17 +1,17 @@
 """What TensorRT needs of an ONNX file beyond what ONNX Runtime does."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnx
 from dpuflow_remote.engines.onnx import OnnxEngine
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from dpuflow.boards import PortableBoard
 from dpuflow.build.portable.int8 import Int8
 from dpuflow.errors import CheckFailed
-from dpuflow.exporters.onnx.qdq import reach
 from dpuflow.graph import Graph
 
 _SINCE = {"GridSample": (8, 5)}
@@ -19,7 +19,7 @@ _SINCE = {"GridSample": (8, 5)}
 
 
 def require_operators(exported: onnx.ModelProto, graph: Graph, board: PortableBoard) -> None:
-    newest = board.profile.jetson and board.profile.jetson.newest_tensorrt
+    newest = board.profile.jetson.newest_tensorrt if board.profile and board.profile.jetson else None
     for node in exported.graph.node:
         if newest and (needed := _SINCE.get(node.op_type, newest)) > newest:
             layer = graph.producers[node.name.rpartition("/")[0]].origin
@@ -27,6 +27,45 @@ def require_operators(exported: onnx.ModelProto, graph: Graph, board: PortableBo
                 f"{graph.name}: layer '{layer}' needs TensorRT {needed[0]}.{needed[1]} for {node.op_type}, "
                 f"and {board.name} stops at {newest[0]}.{newest[1]}"
             )
+
+
+def for_old_parsers(exported: onnx.ModelProto) -> onnx.ModelProto:
+    """The same function, without the forms of opset 13 that TensorRT 7 and 8.0 misread as opset 11."""
+    model = onnx.shape_inference.infer_shapes(exported)
+    values = (*model.graph.input, *model.graph.value_info, *model.graph.output)
+    shapes = {value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim] for value in values}
+    nodes = [new for node in model.graph.node for new in _respelt(node, model.graph, shapes)]
+    model.graph.ClearField("node")
+    model.graph.ClearField("value_info")
+    model.graph.node.extend(nodes)
+    return model
+
+
+def _respelt(
+    node: onnx.NodeProto, graph: onnx.GraphProto, shapes: dict[str, list[int]]
+) -> Iterator[onnx.NodeProto]:
+    source, result, shape = node.input[0], node.output[0], shapes.get(node.input[0], [])
+    if node.op_type == "Softmax" and (axis := helper.get_node_attr_value(node, "axis")) < len(shape) - 1:
+        swap = list(range(len(shape)))
+        swap[axis], swap[-1] = swap[-1], axis
+        yield _node("Transpose", [source], f"{node.name}_before", perm=swap)
+        yield _node("Softmax", [f"{node.name}_before"], f"{node.name}_last", axis=len(shape) - 1)
+        yield _node("Transpose", [f"{node.name}_last"], result, perm=swap)
+    elif node.op_type == "ReduceSum" and shape:
+        axes = numpy_helper.to_array(
+            constant := next(own for own in graph.initializer if own.name == node.input[1])
+        )
+        constant.CopyFrom(
+            numpy_helper.from_array(np.array(np.take(shape, axes).prod(), np.float32), constant.name)
+        )
+        yield _node("ReduceMean", [source], f"{node.name}_mean", axes=axes.tolist(), keepdims=1)
+        yield _node("Mul", [f"{node.name}_mean", constant.name], result)
+    else:
+        yield node
+
+
+def _node(kind: str, inputs: list[str], output: str, **attributes: Any) -> onnx.NodeProto:
+    return helper.make_node(kind, inputs, [output], output, **attributes)
 
 
 def batched(exported: onnx.ModelProto, graph: Graph) -> tuple[onnx.ModelProto, bool]:
@@ -37,12 +76,30 @@ def batched(exported: onnx.ModelProto, graph: Graph) -> tuple[onnx.ModelProto, b
         for first in edge.type.tensor_type.shape.dim[:1]:
             first.dim_param = "batch"
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
-    for node in model.graph.node:
+    for index, node in reversed(list(enumerate(model.graph.node))):
         if node.op_type == "Reshape":
             shape = numpy_helper.to_array(constants[node.input[1]]).copy()
             shape[:1] = -1
             constants[node.input[1]].raw_data = shape.tobytes()
+        elif node.op_type == "Resize" and len(node.input) == 4:
+            for added in reversed(_sizes_of_batch(node, constants[node.input[3]], model.graph)):
+                model.graph.node.insert(index, added)
     return (model, True) if _keeps_frames_apart(model, exported, graph) else (exported, False)
+
+
+def _sizes_of_batch(
+    resize: onnx.NodeProto, sizes: onnx.TensorProto, graph: onnx.GraphProto
+) -> list[onnx.NodeProto]:
+    """Takes the first of a Resize's sizes from its input, as PyTorch's exports do."""
+    sizes.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(sizes)[1:], sizes.name))
+    first, shape, count, whole = (f"{resize.name}_{role}" for role in ("first", "shape", "count", "sizes"))
+    graph.initializer.append(numpy_helper.from_array(np.zeros(1, np.int64), first))
+    resize.input[3] = whole
+    return [
+        _node("Shape", [resize.input[0]], shape),
+        _node("Gather", [shape, first], count, axis=0),
+        _node("Concat", [count, sizes.name], whole, axis=0),
+    ]
 
 
 def _keeps_frames_apart(model: onnx.ModelProto, single: onnx.ModelProto, graph: Graph) -> bool:
@@ -63,17 +120,16 @@ def _keeps_frames_apart(model: onnx.ModelProto, single: onnx.ModelProto, graph: 
     )
 
 
-def implicit_int8(exported: onnx.ModelProto, int8: Int8) -> dict[str, Any]:
-    """For TensorRT 7, which has no use for Q/DQ: it runs a layer in INT8 if its tensors have ranges.
+def ranges(int8: Int8) -> dict[str, float]:
+    """For TensorRT 7, which cannot fuse Q/DQ nodes, and may run a layer in INT8 if its tensors have ranges.
 
-    Whatever a float convolution touches gets none, unless an INT8 one reads it too.
+    What a float convolution touches gets none, nor does the decoding, unless an INT8 layer reads it.
     """
-    ranged = set(int8.ranges) - {output.name for output in exported.graph.output}
-    decoding = {output.name for output in exported.graph.output}
-    for node in reversed(exported.graph.node):
-        if node.op_type == "Conv" and node.name not in int8.layers:
-            ranged -= {node.input[0], node.output[0]}
-        elif node.op_type != "Conv" and node.output[0] in decoding:
+    decoding, in_float = {output.name for output in int8.in_float.graph.output}, set[str]()
+    for node in reversed(int8.in_float.graph.node):
+        if node.op_type in ("Conv", "ConvTranspose") and node.name not in int8.layers:
+            in_float |= {node.input[0], node.output[0]}
+        elif node.output[0] in decoding:
             decoding.update(node.input)
-    ranged = (ranged - decoding).union(*int8.layers.values())
-    return {"ranges": {name: reach(*bounds) for name, bounds in int8.ranges.items() if name in ranged}}
+    in_float = (in_float | decoding).difference(*int8.layers.values())
+    return {name: seen.reach for name, seen in int8.seen.items() if name not in in_float}

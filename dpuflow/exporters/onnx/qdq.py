@@ -2,17 +2,39 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-Ranges = Mapping[str, tuple[float, float]]
-"""The lowest and the highest value to represent, by tensor."""
-
 _ACTIVATIONS = {"Relu", "Clip", "LeakyRelu", "Sigmoid", "HardSigmoid", "Mul"}
 _LEAST_REACH = 1e-6
 _BIAS_LIMIT = 2**30
+
+
+class Seen(NamedTuple):
+    """A map, over the calibration images."""
+
+    low: float
+    high: float
+    """The ends of what must be represented."""
+    peaks: np.ndarray
+    means: np.ndarray
+    """For each channel."""
+
+    @property
+    def reach(self) -> float:
+        """What 127 stands for in TensorRT's symmetric INT8."""
+        return max(-self.low, self.high, _LEAST_REACH)
+
+
+def readers_of(model: onnx.ModelProto) -> dict[str, list[onnx.NodeProto]]:
+    readers = defaultdict(list)
+    for node in model.graph.node:
+        for name in node.input:
+            readers[name].append(node)
+    return readers
 
 
 def rounded_tensors(model: onnx.ModelProto, for_tensorrt: bool) -> dict[str, list[str]]:
@@ -21,10 +43,7 @@ def rounded_tensors(model: onnx.ModelProto, for_tensorrt: bool) -> dict[str, lis
     TensorRT wants the input alone, and fuses what follows. ONNX Runtime wants the results too.
     Convolutions that feed no other stay float, so boxes and scores never share a scale.
     """
-    readers = defaultdict(list)
-    for node in model.graph.node:
-        for name in node.input:
-            readers[name].append(node)
+    readers = readers_of(model)
     outputs, feeding = {output.name for output in model.graph.output}, set[str]()
     for node in reversed(model.graph.node):
         if node.op_type in ("Conv", "ConvTranspose") or node.output[0] in feeding:
@@ -53,25 +72,24 @@ def _results(conv: onnx.NodeProto, readers: Mapping[str, list[onnx.NodeProto]]) 
 
 
 def with_qdq(
-    model: onnx.ModelProto, layers: Mapping[str, Collection[str]], ranges: Ranges, for_tensorrt: bool
+    model: onnx.ModelProto,
+    layers: Mapping[str, Collection[str]],
+    seen: Mapping[str, Seen],
+    for_tensorrt: bool,
 ) -> onnx.ModelProto:
     """A copy in which `layers`, some of `rounded_tensors`, are INT8 with a weight scale for each filter."""
     result = onnx.ModelProto()
     result.CopyFrom(model)
     graph, nodes = result.graph, list(result.graph.node)
     graph.ClearField("node")
-    writer, rounded = _Writer(graph, ranges, for_tensorrt), set[str]().union(*layers.values())
+    writer, rounded = _Writer(graph, seen, for_tensorrt), set[str]().union(*layers.values())
     for node in nodes:
         source = node.input[0]
-        for index, name in enumerate(node.input):
-            # A float layer reads the float tensor. Sums of INT8 tensors are INT8 on both runtimes.
-            is_float = node.op_type == "Conv" if not for_tensorrt else node.op_type != "Add"
-            if name in rounded and (node.name in layers or not is_float or name not in writer.wanted_whole):
-                node.input[index] = writer.activation(name)
+        # TensorRT fuses sums of INT8 tensors. ONNX Runtime fuses no layer that has a float reader.
+        if node.name in layers or node.op_type == "Add" or not for_tensorrt:
+            node.input[:] = [writer.activation(name) if name in rounded else name for name in node.input]
         if node.name in layers:
             writer.weights(node, source)
-        if for_tensorrt or node.output[0] not in rounded or node.op_type not in ("Conv", *_ACTIVATIONS):
-            writer.wanted_whole.add(node.output[0])
         graph.node.append(node)
     read = {name for node in graph.node for name in node.input}
     for index in reversed([i for i, tensor in enumerate(graph.initializer) if tensor.name not in read]):
@@ -79,18 +97,17 @@ def with_qdq(
     return result
 
 
-def reach(low: float, high: float) -> float:
-    """What 127 stands for in TensorRT's symmetric INT8."""
-    return max(-low, high, _LEAST_REACH)
+def _mean_effect(weights: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """What each filter gives for the average input."""
+    by_group = means.reshape(-1, 1, weights.shape[1])
+    return (weights.sum((2, 3)).reshape(len(by_group), -1, weights.shape[1]) * by_group).sum(2).ravel()
 
 
 class _Writer:
-    def __init__(self, graph: onnx.GraphProto, ranges: Ranges, for_tensorrt: bool) -> None:
-        self._graph, self._ranges, self._for_tensorrt = graph, ranges, for_tensorrt
+    def __init__(self, graph: onnx.GraphProto, seen: Mapping[str, Seen], for_tensorrt: bool) -> None:
+        self._graph, self._seen, self._for_tensorrt = graph, seen, for_tensorrt
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
         self._rounded: dict[str, str] = {}
-        self.wanted_whole = {tensor.name for tensor in graph.input}
-        """The tensors that exist in float as well, because no fused INT8 kernel makes them."""
 
     def activation(self, name: str) -> str:
         if name not in self._rounded:
@@ -100,25 +117,29 @@ class _Writer:
     def weights(self, conv: onnx.NodeProto, source: str) -> None:
         weights, bias = (numpy_helper.to_array(self._constants[name]) for name in conv.input[1:])
         step = self._grid(source)[0]
+        # On x86 without VNNI, ONNX Runtime's dense kernels saturate pairs of products at 16 bits.
+        is_depthwise = weights.shape[1] == 1 and helper.get_node_attr_value(conv, "group") == len(weights)
+        top = 127 if self._for_tensorrt or is_depthwise else 64
         # A dead filter's scale is raised until its bias fits in 32 bits.
-        scale = np.maximum(np.abs(weights).max((1, 2, 3)) / 127, np.abs(bias) / step / _BIAS_LIMIT)
+        scale = np.maximum(np.abs(weights).max((1, 2, 3)) / top, np.abs(bias) / step / _BIAS_LIMIT)
         scale = np.maximum(scale, _LEAST_REACH / 127).astype(np.float32)
-        zero = np.zeros(len(scale), np.int8)
+        integers = np.rint(weights / scale.reshape(-1, 1, 1, 1))
+        bias = bias - _mean_effect(integers * scale.reshape(-1, 1, 1, 1) - weights, self._seen[source].means)
         if self._for_tensorrt:  # Version 8 takes weights only as float, through both nodes.
-            conv.input[1] = self._round(conv.input[1], scale, zero, axis=0)
+            conv.input[1] = self._round(conv.input[1], scale, np.zeros(len(scale), np.int8), axis=0)
+            self._constants[conv.input[2]].raw_data = bias.astype("<f4").tobytes()
             return
-        integers = np.rint(weights / scale.reshape(-1, 1, 1, 1)).astype(np.int8)
-        conv.input[1] = self._stored(conv.input[1], integers, scale)
+        conv.input[1] = self._stored(conv.input[1], integers.astype(np.int8), scale)
         conv.input[2] = self._stored(
             conv.input[2], np.rint(bias / (scale * step)).astype(np.int32), scale * step
         )
 
     def _grid(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The step and the zero point."""
-        low, high = self._ranges[name]
+        seen = self._seen[name]
         if self._for_tensorrt:
-            return np.array(reach(low, high) / 127, np.float32), np.array(0, np.int8)
-        low, high = min(low, 0), max(high, _LEAST_REACH)
+            return np.array(seen.reach / 127, np.float32), np.array(0, np.int8)
+        low, high = min(seen.low, 0), max(seen.high, _LEAST_REACH)
         step = (high - low) / 255
         return np.array(step, np.float32), np.array(round(-low / step), np.uint8)
 

@@ -1,6 +1,6 @@
 """ONNX Runtime on the CPU."""
 
-from typing import List, Union
+from typing import Dict, List, Union
 
 import numpy as np
 
@@ -35,11 +35,12 @@ class OnnxEngine(Engine):
         options.log_severity_level = 3
         # Idle threads would otherwise spin on the cores that other workers need, and be metered as load.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # On x86 without VNNI the default kernels saturate their sums, and give other answers than elsewhere.
-        options.add_session_config_entry("session.x64quantprecision", "1")
         options.add_session_config_entry("session.disable_quant_qdq", "0" if fuse_int8 else "1")
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self._outputs = outputs
+        self._outputs, self._version = outputs, onnxruntime.__version__
+
+    def facts(self) -> Dict[str, str]:
+        return {"onnxruntime": self._version}
 
     def run(self, inputs: Arrays) -> Arrays:
         feed = {name: np.ascontiguousarray(to_nchw(values)) for name, values in inputs.items()}

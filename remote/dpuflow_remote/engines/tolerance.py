@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import RunError
+from ..errors import Mismatch
 from ..plan import Arrays, Step
 from .base import Engine
 
@@ -20,7 +20,7 @@ def require_reproduced(engine: Engine, step: Step, tensors: Arrays, batch: int =
             error = rms(outputs[name] - expected) if outputs[name].shape == expected.shape else float("nan")
             if not error <= allowed:
                 remedy = "" if step["precision"] == "fp32" else " Build it again with --precision fp32."
-                raise RunError(
+                raise Mismatch(
                     f"this device does not reproduce the build's test output '{name}': its RMS error is "
                     f"{error:.3g}, and {step['precision'].upper()} allows {allowed:.3g}.{remedy}"
                 )

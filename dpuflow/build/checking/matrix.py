@@ -1,0 +1,133 @@
+"""Many models on many boards, in several processes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+from time import perf_counter
+from typing import NamedTuple
+
+from dpuflow.boards import AnyBoard, Board, choose_board
+from dpuflow.build.checking.budgets import Baseline, Budgets, judged, read_baseline
+from dpuflow.build.checking.outcome import Check
+from dpuflow.build.checking.subjects import Subject, board_of, check_build, check_topology, failed
+from dpuflow.build.compilers import AUTO, require_known
+from dpuflow.build.folder import open_build
+from dpuflow.build.manifest import MANIFEST
+from dpuflow.errors import CheckFailed, InputError
+from dpuflow.model import Model
+from dpuflow.progress import Progress, silent
+from dpuflow.recipes import Recipe
+
+_NO_BUDGETS = Budgets()
+
+
+class _Job(NamedTuple):
+    """One compilation. Boards with the same DPU differ only in their estimates."""
+
+    subject: Subject
+    checks: list[Check]
+    places: list[int]
+    """Of its checks among all."""
+    size: tuple[int, int] | None
+    compiler: str
+
+
+def check_models(
+    models: Sequence[Subject],
+    boards: Sequence[str | Path | AnyBoard] = (),
+    *,
+    target: str | Path | None = None,
+    size: tuple[int, int] | None = None,
+    compiler: str = AUTO,
+    budgets: Budgets = _NO_BUDGETS,
+    jobs: int = 1,
+    progress: Progress = silent,
+) -> list[Check]:
+    """Takes the arguments of `dpuflow check`. A model that fails is recorded, and the others go on."""
+    require_known(compiler)
+    devices = [choose_board(board, target) for board in boards]
+    if not devices and (target or not all(map(_build_folder, models))):
+        devices = [choose_board(None, target)]
+    if size and (folder := next(filter(None, map(_build_folder, models)), None)):
+        raise InputError(f"{folder}: is a build, whose size is fixed, so leave out --size")
+    work = list(_jobs(models, devices, size, compiler))
+    baseline = _baseline([check for job in work for check in job.checks], budgets)
+    done: dict[int, Check] = {}
+    for job, checks in zip(work, _run_all(work, min(jobs, len(work)), progress), strict=True):
+        done |= zip(job.places, checks, strict=True)
+    return [judged(done[place], budgets, baseline) for place in sorted(done)]
+
+
+def _build_folder(subject: Subject) -> Path | None:
+    return Path(subject) if isinstance(subject, str | Path) and Path(subject, MANIFEST).is_file() else None
+
+
+def _name(subject: Subject) -> str:
+    if isinstance(subject, Model):
+        return subject.graph.name
+    return subject.name if isinstance(subject, Recipe) else str(subject)
+
+
+def _jobs(
+    subjects: Sequence[Subject], devices: list[AnyBoard], size: tuple[int, int] | None, compiler: str
+) -> Iterator[_Job]:
+    first = 0
+    for subject in subjects:
+        boards = devices or [board_of(open_build(str(subject)))]
+        sharing = defaultdict(list)
+        for index, board in enumerate(boards):
+            sharing[board.target if isinstance(board, Board) else index].append(index)
+        for indices in sharing.values():
+            checks = [Check(_name(subject), boards[index]) for index in indices]
+            yield _Job(subject, checks, [first + index for index in indices], size, compiler)
+        first += len(boards)
+
+
+def _baseline(checks: list[Check], budgets: Budgets) -> Baseline | None:
+    """Refuses budgets that could never fail, before any work."""
+    if budgets != _NO_BUDGETS and not any(isinstance(check.board, Board) for check in checks):
+        raise InputError("budgets and baselines are for a DPU, and none of these boards has one")
+    if budgets.baseline is None:
+        return None
+    baseline = read_baseline(Path(budgets.baseline))
+    if not any((Path(check.model), check.board.name) in baseline for check in checks):
+        raise InputError(
+            f"{budgets.baseline}: has none of these models on these boards; write a new one with -o"
+        )
+    return baseline
+
+
+def _run_all(work: list[_Job], processes: int, progress: Progress) -> Iterator[list[Check]]:
+    if processes <= 1:
+        yield from (_run(job, progress) for job in work)
+        return
+    # A fork would copy the locks of ONNX Runtime's and OpenBLAS's threads.
+    pool = ProcessPoolExecutor(processes, get_context("spawn"))
+    try:
+        progress("Checking", 0, len(work))
+        futures = [pool.submit(_run, job, silent) for job in work]
+        for done, (job, future) in enumerate(zip(work, futures, strict=True), 1):
+            try:
+                yield future.result()
+            except BrokenProcessPool:
+                cause = "a checking process was killed, probably for lack of memory. Try --jobs 1"
+                yield failed(job.checks, CheckFailed(f"{job.checks[0].model}: {cause}"))
+            progress("Checking", done, len(work))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _run(job: _Job, progress: Progress) -> list[Check]:
+    def report(task: str, done: int, total: int) -> None:
+        progress(f"{job.checks[0].model}: {task}", done, total)
+
+    start = perf_counter()
+    if folder := _build_folder(job.subject):
+        checks = check_build(folder, job.checks)
+    else:
+        checks = check_topology(job.subject, job.checks, job.size, job.compiler, report)
+    return [replace(check, seconds=(perf_counter() - start) / len(checks)) for check in checks]

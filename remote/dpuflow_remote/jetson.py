@@ -1,0 +1,123 @@
+"""A Jetson's power mode and clocks. It needs only the standard library."""
+
+import os
+import re
+import subprocess
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Dict, Iterator, Tuple
+
+from .errors import RunError
+
+_RELEASE = "etc/nv_tegra_release"
+_MODES = "etc/nvpmodel.conf"
+_GPU = re.compile(r"\.(gpu|gp10b|gv11b|ga10b)$")
+_TIMEOUT_SECONDS = 60
+
+
+def facts(root: Path = Path("/")) -> Dict[str, str]:
+    """What is known without being root. Empty on any other machine."""
+    if not _is_jetson(root):
+        return {}
+    found = {"module": _read(root / "proc/device-tree/model")}
+    release = re.search(r"R(\d+) .*?REVISION: ([\d.]+)", _read(root / _RELEASE))
+    if release:
+        found["l4t"] = ".".join(release.groups())
+    try:
+        found["power_mode"] = _current_mode()[0]
+    except RunError:
+        found["power_mode"] = "unknown"
+    for device in (root / "sys/class/devfreq").glob("*"):
+        for end in ("min", "max"):
+            hertz = _read(device / f"{end}_freq")
+            if _GPU.search(device.name) and hertz.isdigit():
+                found[f"gpu_{end}_mhz"] = str(int(hertz) // 10**6)
+    return {key: value for key, value in found.items() if value}
+
+
+@contextmanager
+def max_performance(root: Path = Path("/")) -> Iterator[None]:
+    """Sets the MAXN mode and the highest clocks, and then puts both back. It needs root."""
+    if not _is_jetson(root):
+        raise RunError("--max-performance sets a Jetson's power mode and clocks, and this is no Jetson")
+    before, fastest = _current_mode()[1], _fastest_mode(root)
+    with ExitStack() as undo:
+        clocks = str(Path(undo.enter_context(TemporaryDirectory()), "clocks.conf"))
+        _run("jetson_clocks", "--store", clocks)
+        undo.callback(_run, "jetson_clocks", "--restore", clocks)
+        if before != fastest:
+            undo.callback(_set_mode, before)
+            _set_mode(fastest)
+        _run("jetson_clocks")
+        yield
+
+
+def _is_jetson(root: Path) -> bool:
+    return (root / _RELEASE).exists() or (root / _MODES).exists()
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").strip("\0\n ")
+    except OSError:
+        return ""
+
+
+def _fastest_mode(root: Path) -> int:
+    """Numbers differ between modules. A module with no MAXN has its modes named by watts and cores."""
+    modes = re.findall(
+        r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=(\S+?)\s*>", _read(root / _MODES), re.MULTILINE
+    )
+    if not modes:
+        raise RunError(f"{root / _MODES} lists no power mode")
+
+    def rank(mode: Tuple[str, str]) -> Tuple[int, ...]:
+        name = mode[1].upper()
+        figures = [re.search(r"(\d+)" + unit, name) for unit in ("W", "CORE")]
+        return ("MAXN" in name, "SUPER" in name, *(int(own.group(1)) if own else 0 for own in figures))
+
+    return int(max(modes, key=rank)[0])
+
+
+def _current_mode() -> Tuple[str, int]:
+    answer = _run("nvpmodel", "-q")
+    mode = re.search(r"NV Power Mode: *(.+?)\s+(\d+)\s*$", answer, re.MULTILINE)
+    if not mode:
+        raise RunError(f"`nvpmodel -q` names no power mode: {answer}")
+    return mode.group(1), int(mode.group(2))
+
+
+def _set_mode(number: int) -> None:
+    if _current_mode()[1] == number:
+        return
+    try:
+        answer = _run("nvpmodel", "-m", str(number))
+    except RunError as error:
+        answer = str(error)
+    if "reboot" in answer.lower():
+        raise RunError(
+            f"this Jetson must reboot for power mode {number}. Run `sudo nvpmodel -m {number}` on it first"
+        )
+    if _current_mode()[1] != number:
+        raise RunError(f"this Jetson did not enter power mode {number}: {answer}")
+
+
+def _run(*command: str) -> str:
+    """It answers no to any question, such as whether to reboot."""
+    path = os.environ.get("PATH", os.defpath) + os.pathsep + "/usr/sbin"
+    try:
+        done = subprocess.run(
+            command,
+            input=b"no\n",
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=dict(os.environ, PATH=path),
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise RunError(f"`{' '.join(command)}` failed: {error}") from error
+    answer = done.stdout.decode(errors="replace").strip()
+    if done.returncode:
+        raise RunError(f"`{' '.join(command)}` failed: {answer}")
+    return answer
