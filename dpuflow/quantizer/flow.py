@@ -56,7 +56,7 @@ def quantize(
     seen = survey(channels, ceilings, pictures, len(fitted), critic.watch, original)
     profile = Profile(channels, ceilings, seen, ranges)
     scales = choose_scales(channels, ceilings, profile)
-    gates = choose_gates(channels.graph, seen, profile, scales, target)
+    gates = choose_gates(channels, seen, profile, scales, target)
     quantized = Fitter(channels, seen, profile, scales, gates).fit((samples[i] for i in fitted), progress)
     del seen
     pictures = visit(samples, held_out or fitted[:_COMPARED], "Comparing", progress)

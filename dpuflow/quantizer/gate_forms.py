@@ -96,8 +96,10 @@ def _gate(form: Form, parameters: np.ndarray) -> np.ndarray:
     return total
 
 
-def fit(form: Form, function: Function, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's parameters, and the variance of its error. The layers that follow absorb the mean.
+def fit(
+    form: Form, function: Function, weights: np.ndarray, centred: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's parameters, and its mean squared error: if `centred`, about the error's mean.
 
     Gauss-Newton for all channels at once; a channel takes a step only if that helps it.
     """
@@ -105,7 +107,7 @@ def fit(form: Form, function: Function, weights: np.ndarray) -> tuple[np.ndarray
 
     def misses(parameters: np.ndarray) -> np.ndarray:
         errors = curve - _X * _gate(form, parameters)
-        return (errors - (errors * weights).sum(1, keepdims=True)) * roots
+        return (errors - centred * (errors * weights).sum(1, keepdims=True)) * roots
 
     best = np.tile(np.array(form.starts[function], np.float32), (len(weights), 1))
     unit, left = np.eye(best.shape[1], dtype=np.float32), misses(best)

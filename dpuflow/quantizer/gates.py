@@ -8,7 +8,7 @@ import numpy as np
 from dpuflow.dpu.target import Target
 from dpuflow.graph import Graph, GraphBuilder, Node, Tensor, ops
 from dpuflow.quantizer.ceilings import per_channel
-from dpuflow.quantizer.channels import is_gated
+from dpuflow.quantizer.channels import Channels, is_gated
 from dpuflow.quantizer.filters import with_integers
 from dpuflow.quantizer.gate_forms import FORMS, GATE_FIX, Form, Stage, density, fit
 from dpuflow.quantizer.profile import Profile
@@ -28,12 +28,12 @@ class Gate:
     form: str
     branches: list[list[Stage]]
     errors: np.ndarray
-    """The variance of each channel's error."""
+    """Each channel's mean squared error."""
     cycles: int
 
 
 def choose_gates(
-    graph: Graph, seen: Mapping[str, Seen], profile: Profile, scales: Scales, target: Target
+    channels: Channels, seen: Mapping[str, Seen], profile: Profile, scales: Scales, target: Target
 ) -> dict[str, Gate]:
     """Every layer's error counts alike, relative to its signal, so extra work goes where it is cheap."""
 
@@ -44,9 +44,12 @@ def choose_gates(
             / (profile.sensitivity[name] @ (profile.variance[name] + errors) + 1e-300)
         )
 
-    gated = [node for node in graph.nodes if is_gated(node)]
-    inputs = (profile.activated(node.inputs[0], seen[node.inputs[0]].rows()) for node in gated)
-    options = {n.name: list(_candidates(n, density(x), target)) for n, x in zip(gated, inputs, strict=True)}
+    graph, options = channels.graph, {}
+    for node in filter(is_gated, graph.nodes):
+        inputs = profile.activated(node.inputs[0], seen[node.inputs[0]].rows())
+        # The next convolution's bias absorbs the mean error, unless something else reads the result.
+        centred = not scales.fixed[channels.classes[node.name]].any()
+        options[node.name] = list(_candidates(node, density(inputs), target, centred))
     error = sum(harm(name, 1 / 12 / scales.gains[name] ** 2) for name in profile.reach)
     error += sum(harm(name, gates[-1].errors) for name, gates in options.items())
     macs = sum(graph.macs(node) for node in graph.nodes if node.host_reason is None)
@@ -74,10 +77,10 @@ def costliest_gates(graph: Graph, target: Target, form: str) -> dict[str, Gate]:
     }
 
 
-def _candidates(node: Node, weights: np.ndarray, target: Target) -> Iterator[Gate]:
+def _candidates(node: Node, weights: np.ndarray, target: Target, centred: bool = True) -> Iterator[Gate]:
     for form in FORMS:
         if isinstance(node.op, ops.Unary) and node.op.function in form.starts and _runs_on(form, target):
-            parameters, errors = fit(form, node.op.function, weights)
+            parameters, errors = fit(form, node.op.function, weights, centred)
             branches = form.branches(*parameters.T)
             yield Gate(node.op.function, form.name, branches, errors, _cycles(branches, node.output, target))
 
