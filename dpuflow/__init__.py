@@ -12,8 +12,16 @@ if TYPE_CHECKING:
     from dpuflow.build import Build as Build
     from dpuflow.build import open_build as open_build
     from dpuflow.build.building import build_model as build_model
+    from dpuflow.build.checking import Budgets as Budgets
     from dpuflow.build.checking import Check as Check
     from dpuflow.build.checking import check_models as check_models
+    from dpuflow.deployment import Access as Access
+    from dpuflow.deployment import Incomplete as Incomplete
+    from dpuflow.deployment import bench as bench
+    from dpuflow.deployment import deploy as deploy
+    from dpuflow.deployment import open_on_board as open_on_board
+    from dpuflow.deployment import probe as probe
+    from dpuflow.deployment import write_package as write_package
     from dpuflow.errors import CheckFailed as CheckFailed
     from dpuflow.errors import DpuflowError as DpuflowError
     from dpuflow.errors import InputError as InputError
@@ -23,16 +31,20 @@ if TYPE_CHECKING:
     from dpuflow.model import Preprocessing as Preprocessing
     from dpuflow.recipes import from_torch as from_torch
     from dpuflow.recipes import load_model as load_model
+    from dpuflow.results import Result as Result
+    from dpuflow.results import read_result as read_result
 
 _EXPORTS = {
     "boards": ("Board", "load_board"),
     "build": ("Build", "open_build"),
     "build.building": ("build_model",),
-    "build.checking": ("Check", "check_models"),
+    "build.checking": ("Budgets", "Check", "check_models"),
+    "deployment": ("Access", "Incomplete", "bench", "deploy", "open_on_board", "probe", "write_package"),
     "errors": ("CheckFailed", "DpuflowError", "InputError"),
     "evaluation": ("evaluate", "open_model"),
     "model": ("Model", "Preprocessing"),
     "recipes": ("from_torch", "load_model"),
+    "results": ("Result", "read_result"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

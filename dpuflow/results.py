@@ -20,7 +20,7 @@ FORMAT = "dpuflow-result"
 VERSION = 1
 
 Kind = Literal["measured", "simulated", "estimated"]
-Phase = Literal["decode", "preprocess", "inference", "host", "postprocess"]
+PHASES = ("decode", "preprocess", "inference", "host", "postprocess")
 Scope = Literal["board", "module", "chip", "cpu", "unknown"]
 """What the summed rails feed: the whole board, a module without its carrier, a chip, or a PC's CPU."""
 Fault = Literal["interrupted", "link", "aborted", "disk_full", "unreadable_image", "busy", "board"]
@@ -85,7 +85,8 @@ class Run(Record):
     """Frames over the wall time, which includes decoding the files."""
     latency: Timing
     """From a decoded image to its prediction: every phase but "decode"."""
-    phases: dict[Phase, Timing]
+    phases: dict[str, Timing]
+    """Each of PHASES. A pipeline adds "<stage>/<phase>", which is a part of that phase."""
     latencies_ms: tuple[float, ...]
     """Of each frame, in the order of the images."""
     detections: int
@@ -185,10 +186,9 @@ class Result(Record):
             raise ValueError("a result has a problem if it is partial, and only then")
         figures = [self.accuracy, *self.runs]
         timings = [own for run in self.runs for own in (run.latency, run.power, *run.phases.values())]
-        if self.system.virtual and any(own and own.kind == "measured" for own in (*figures, *timings)):
-            raise ValueError("nothing from a virtual board is measured")
-        if self.engine == "exact" and any(own and own.kind == "measured" for own in figures):
-            raise ValueError("a DPU build that ran on no DPU is not measured")
+        stood_in = self.system.virtual or self.engine == "exact"
+        if stood_in and any(own and own.kind == "measured" for own in (*figures, *timings)):
+            raise ValueError("nothing is measured on a virtual board, or without the build's DPU")
         return self
 
 

@@ -19,7 +19,11 @@ COMMANDS: tuple[str, ...] = (
     "inspect",
     "eval",
     "run",
+    "bench",
+    "probe",
+    "deploy",
     "export",
+    "synth",
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

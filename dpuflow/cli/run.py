@@ -1,13 +1,15 @@
 """`dpuflow run`."""
 
 from collections import Counter
+from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from dpuflow.cli.console import Json, console, print_json, progress_bars
+from dpuflow.cli.access import HOST_HELP, HostKey, Overlay, ProfileOption, Sudo, terminal
+from dpuflow.cli.console import Json, console, print_json
 from dpuflow.cli.eval import BuildFolder, Confidence, Limit, Nms
 from dpuflow.errors import InputError
 
@@ -25,15 +27,21 @@ def command(
     confidence: Confidence = 0.3,
     nms: Nms = 0.45,
     limit: Limit = 100,
+    on: Annotated[str, typer.Option(metavar="HOST", help=HOST_HELP)] = "local",
+    overlay: Overlay = None,
+    board: ProfileOption = None,
+    sudo: Sudo = None,
+    host_key: HostKey = None,
     as_json: Json = False,
 ) -> None:
-    """Predicts on pictures or videos, with the board's exact integers, and draws the results."""
+    """Predicts on pictures or videos, on a board or here with its exact integers, and draws the results."""
     from dpuflow_remote.boxes import Thresholds
 
     from dpuflow.build import open_build
+    from dpuflow.deployment import open_on_board
     from dpuflow.evaluation import open_model
     from dpuflow.evaluation.outputs import check_dump_file, write_arrays
-    from dpuflow.evaluation.running import dpu_edges, find_sources, run_sources
+    from dpuflow.evaluation.running import Predictor, dpu_edges, find_sources, run_sources
     from dpuflow.images import read_image
 
     build, sources = open_build(folder), find_sources(inputs)
@@ -41,10 +49,20 @@ def command(
         if len(sources) > 1 or sources[0].is_video:
             raise InputError("--dump holds the tensors of one picture; give just one")
         check_dump_file(dump, build)
-    model = open_model(build, Thresholds(confidence, nms, limit))
-    tensors = dpu_edges(model, read_image(sources[0].path)) if dump else {}
-    with progress_bars() as progress:
-        record = run_sources(sources, model.predict, model.classes, output, progress)
+    if on == "local" and (overlay or board or sudo or host_key):
+        raise InputError("--overlay, --board, --sudo and --host-key are for a board; name it with --on")
+    thresholds = Thresholds(confidence, nms, limit)
+    with ExitStack() as stack:
+        access, progress = stack.enter_context(
+            terminal(overlay=overlay, profile=board, sudo=sudo, host_key=host_key)
+        )
+        model: Predictor
+        if on == "local":
+            model = open_model(build, thresholds)
+        else:
+            model = stack.enter_context(open_on_board(build, on, thresholds, access, progress))
+        tensors = dpu_edges(model, read_image(sources[0].path)) if dump else {}
+        record = run_sources(sources, model.predict, model.plan, output, progress)
     if dump:
         write_arrays(dump, tensors)
     if as_json:
@@ -62,6 +80,9 @@ def _summary(entries: list[dict[str, Any]]) -> str:
         return f"{len(entries)} frames"
     if "outputs" in first:
         return ", ".join(f"{name} {tuple(shape)}" for name, shape in first["outputs"].items())
+    if "label_maps" in first:
+        shares = [own for labels in first["label_maps"] for own in labels["classes"]]
+        return ", ".join(f"{own['class']} {own['share']:.0%}" for own in shares)
     if "classes" in first:
         return ", ".join(f"{found['class']} {found['score']:.2f}" for found in first["classes"])
     counts = Counter(found["class"] for found in first["detections"])

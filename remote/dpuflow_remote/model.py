@@ -3,21 +3,30 @@
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Union
+from typing import Any, Generator, Iterable, List, Tuple, Union
+
+import numpy as np
 
 from .boxes import Thresholds
-from .engines import open_engine
-from .interpreter import Interpreter
+from .checks import require_fingerprint, require_test_outputs
+from .engines import Engine, open_engine
+from .errors import RunError
+from .interpreter import Interpreter, Prediction
 from .native import load_kernels
-from .plan import load_plan
+from .plan import Plan, Step, load_plan
+from .stream import in_order
+from .system import usable_cores
 
 _DEFAULTS = Thresholds()
+_BACKLOG_PER_WORKER = 8
+"""A worker holds up the others only if it is about this many times slower."""
 
 
 class Model(Interpreter):
-    """Runs on this machine's accelerator. Make one for each thread.
+    """Runs on this machine's accelerator, once that has reproduced the build's test outputs.
 
-    `threads` bounds the cores that one call uses; by default it takes them all.
+    Make one for each thread. `threads` bounds the cores that one call uses; by default it takes them all.
+    `batch` is the most frames that `predict_batch` will be given.
     """
 
     def __init__(
@@ -27,10 +36,45 @@ class Model(Interpreter):
         nms: float = _DEFAULTS.nms,
         limit: int = _DEFAULTS.limit,
         threads: int = 0,
+        batch: int = 1,
     ) -> None:
-        folder = Path(path)
-        plan = load_plan(folder)
-        engines = partial(open_engine, folder, threads=threads)
-        super().__init__(
-            plan, engines, Thresholds(confidence, nms, limit), load_kernels(folder, plan, threads)
-        )
+        self.folder = Path(path)
+        self.engines: List[Engine] = []
+        self._threads, self._batch = threads, batch
+        plan = load_plan(self.folder)
+
+        def open_checked(step: Step, plan: Plan) -> Engine:
+            self.engines.append(self._open_engine(step, plan))
+            require_test_outputs(self.folder, step, self.engines[-1], batch, plan.name)
+            return self.engines[-1]
+
+        kernels = load_kernels(self.folder, plan, threads)
+        super().__init__(plan, open_checked, Thresholds(confidence, nms, limit), kernels)
+
+    def _open_engine(self, step: Step, plan: Plan) -> Engine:
+        if step["engine"] == "dpu" and not self.engines:
+            require_fingerprint(self.folder)
+        return open_engine(self.folder, step, plan, self._threads, self._batch)
+
+
+class Stream:
+    """Predicts on several frames at once, with a thread and a Model for each worker.
+
+    `options` are Model's. One more worker than the DPU has cores keeps them all busy.
+    """
+
+    def __init__(self, path: Union[str, PathLike], workers: int = 3, **options: Any) -> None:
+        if workers < 1:
+            raise RunError(f"a stream needs at least one worker; got {workers}")
+        options.setdefault("threads", max(1, usable_cores() // workers))
+        self.models = [Model(path, **options) for _ in range(workers)]
+        self.classes = self.models[0].classes
+
+    def predict(self, frames: Iterable[np.ndarray]) -> Generator[Tuple[np.ndarray, Prediction], None, None]:
+        """Gives each frame with its prediction, in the order of the frames."""
+        workers = [partial(_with_prediction, model) for model in self.models]
+        return in_order(workers, frames, _BACKLOG_PER_WORKER * len(workers))
+
+
+def _with_prediction(model: Model, frame: np.ndarray) -> Tuple[np.ndarray, Prediction]:
+    return frame, model.predict(frame)

@@ -1,13 +1,20 @@
 """What the interpreter needs from an accelerator."""
 
 from abc import ABC, abstractmethod
-from typing import Callable, List
+from typing import Callable, Dict, List
 
 from ..plan import Arrays, Plan, Step
 
 
 class Engine(ABC):
     """Runs one engine step, for one thread. Tensors go in and out by name, as the plan describes them."""
+
+    simulated = False
+    """Whether its library says that it is a stand-in."""
+
+    def facts(self) -> Dict[str, str]:
+        """The versions of its libraries."""
+        return {}
 
     @abstractmethod
     def run(self, inputs: Arrays) -> Arrays:

@@ -7,6 +7,9 @@ import numpy as np
 from _virtual_dpu import call, items
 from xir import Tensor
 
+SIMULATED = True
+"""Keeps the times of this device from passing for measurements."""
+
 
 class Runner:
     def __init__(self, handle, subgraph):

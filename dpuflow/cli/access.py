@@ -1,0 +1,67 @@
+"""What the commands that reach a board share: their options, and questions between progress bars."""
+
+import getpass
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dpuflow.cli.console import progress_bars
+from dpuflow.progress import Progress
+
+if TYPE_CHECKING:
+    from dpuflow.deployment import Access
+
+HOST_HELP = "`local`, ssh://user@host:port, or an alias in your SSH config."
+HostKey = Annotated[
+    str | None,
+    typer.Option(metavar="SHA256:...", help="Trust the board if its host key has this fingerprint."),
+]
+Sudo = Annotated[
+    bool | None,
+    typer.Option("--sudo/--no-sudo", help="Run as root. By default, only where the work needs it."),
+]
+Overlay = Annotated[
+    str | None,
+    typer.Option(
+        help="Reprogram the FPGA first, with a PYNQ .bit file on the board or an xmutil application."
+    ),
+]
+ProfileOption = Annotated[
+    str | None, typer.Option("--board", help="A board profile, for its start-up lines and power rails.")
+]
+
+
+@contextmanager
+def terminal(**options: Any) -> Iterator[tuple["Access", Progress]]:
+    """`options` are those of Access. The bars make way for a question, which they would paint over."""
+    from dpuflow.deployment import Access
+
+    shown: list[Progress] = []
+    with ExitStack() as bars:
+
+        def progress(task: str, done: int, total: int) -> None:
+            if not shown:
+                shown.append(bars.enter_context(progress_bars()))
+            shown[0](task, done, total)
+
+        def make_way() -> None:
+            bars.close()
+            shown.clear()
+
+        def ask_secret(prompt: str) -> str:
+            make_way()
+            try:
+                return getpass.getpass(f"{prompt}: ")
+            except EOFError as error:
+                raise typer.Abort from error
+
+        def confirm(question: str) -> bool:
+            make_way()
+            print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+            return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+        asking: dict[str, Any] = {"ask_secret": ask_secret, "confirm": confirm} if sys.stdin.isatty() else {}
+        yield Access(**asking, **options), progress

@@ -1,0 +1,19 @@
+"""Runs builds on boards, over SSH or on this machine."""
+
+from dpuflow.deployment.access import Access, BoardFault
+from dpuflow.deployment.benchmarking import Incomplete, Interrupted, bench
+from dpuflow.deployment.deploying import deploy, open_on_board, write_package
+from dpuflow.deployment.probing import Probe, probe
+
+__all__ = [
+    "Access",
+    "BoardFault",
+    "Incomplete",
+    "Interrupted",
+    "Probe",
+    "bench",
+    "deploy",
+    "open_on_board",
+    "probe",
+    "write_package",
+]

@@ -1,0 +1,128 @@
+"""The function behind `dpuflow bench`."""
+
+import json
+import os
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from dpuflow_remote.boxes import Thresholds
+
+from dpuflow.build import Build
+from dpuflow.deployment.access import USUAL_ACCESS, Access, BoardFault
+from dpuflow.deployment.data import read_images
+from dpuflow.deployment.deploying import as_build
+from dpuflow.deployment.recording import Recording
+from dpuflow.deployment.session import open_session
+from dpuflow.errors import DpuflowError, InputError
+from dpuflow.evaluation.accuracy import FOR_SCORING
+from dpuflow.evaluation.outputs import check_detections_file, writing
+from dpuflow.evaluation.tasks import task_of
+from dpuflow.progress import Progress, silent
+from dpuflow.results import Problem, Result, read_result
+
+MOST_STREAMS = 64
+
+
+class Incomplete(DpuflowError):
+    """A fault cut a benchmark short. `result` holds what there was, marked as partial."""
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+        if result.problem and result.problem.fault == "unreadable_image":
+            self.exit_status = InputError.exit_status
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the partial result."""
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def bench(
+    build: Build | str | Path,
+    on: str,
+    images: str | Path | None,
+    labels: str | Path | None = None,
+    *,
+    streams: Sequence[int] = (1,),
+    thresholds: Thresholds = FOR_SCORING,
+    threads: int | None = None,
+    output: str | Path | None = None,
+    detections: str | Path | None = None,
+    access: Access = USUAL_ACCESS,
+    progress: Progress = silent,
+) -> Result:
+    """Runs every image once for each number of `streams`. `threads` is the CPU threads of each worker."""
+    build, plan = as_build(build)
+    if not streams or not all(1 <= own <= MOST_STREAMS for own in streams):
+        raise InputError(f"each number of streams goes from 1 to {MOST_STREAMS}; got {list(streams)}")
+    if output:
+        _check_result_file(Path(output))
+    if detections:
+        check_detections_file(Path(detections), build)
+        if not labels:
+            raise InputError("detections are written under the ids of the labels, so they need --labels")
+    recording = Recording(
+        build, plan, on, read_images(images, labels, plan), list(dict.fromkeys(streams)), thresholds
+    )
+    try:
+        with open_session(on, access, build, progress) as session:
+            recording.record(session, threads)
+        problem = _unreadable(sorted(recording.unreadable))
+    except BoardFault as error:
+        problem = Problem(fault=error.fault, message=str(error))
+    except KeyboardInterrupt:
+        problem = Problem(fault="interrupted", message="interrupted by Ctrl-C")
+    result = recording.result(problem, access.max_performance)
+    saved = _save(result, Path(output)) if output else None
+    if problem:
+        message = problem.message + (
+            f"\nThe results so far are in {saved}, marked as partial." if saved else ""
+        )
+        raise (Interrupted if problem.fault == "interrupted" else Incomplete)(message, result)
+    if detections and (scored := recording.scored()) and (as_text := task_of(plan).results):
+        with writing(Path(detections)) as scratch:
+            scratch.write_text(as_text(scored[0], scored[2]), encoding="utf-8")
+    return result
+
+
+def _unreadable(paths: list[Path]) -> Problem | None:
+    if not paths:
+        return None
+    shown = ", ".join(map(str, paths[:3])) + (f" and {len(paths) - 3} more" if paths[3:] else "")
+    return Problem(
+        fault="unreadable_image", message=f"{shown}: not a picture, or a damaged one, and left out"
+    )
+
+
+def _check_result_file(path: Path) -> None:
+    """Before the run, so that its figures are not lost for want of a place."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; give a file's name")
+    if path.is_file() and path.stat().st_size and not _holds_result(path):
+        raise InputError(f"{path}: holds something other than a result; choose another name")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not path.exists() and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"{path}: cannot write here")
+
+
+def _holds_result(path: Path) -> bool:
+    try:
+        read_result(path)
+    except InputError:
+        return False
+    return True
+
+
+def _save(result: Result, path: Path) -> Path:
+    """A partial result never takes the place of another file."""
+    given, numbers = path, count(1)
+    while result.partial and path.is_file() and path.stat().st_size:
+        path = given.with_name(f"{given.stem}.partial-{next(numbers)}{given.suffix}")
+    with writing(path) as scratch:
+        scratch.write_text(json.dumps(result.model_dump(mode="json")), encoding="utf-8")
+    return path

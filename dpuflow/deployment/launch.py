@@ -1,0 +1,114 @@
+"""Starts the agent, here or over an SSH exec channel. The board needs a shell and python3, and no SFTP."""
+
+import json
+import shlex
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import dpuflow_remote
+from dpuflow_remote.agent.wire import GREETING
+
+from dpuflow.deployment.access import Access, printable
+from dpuflow.errors import InputError
+
+if TYPE_CHECKING:
+    from dpuflow.deployment.ssh import Login
+
+RUNTIME = Path(dpuflow_remote.__file__).parent
+_AGENT = ("boot", "board", "child", "monitor", "store", "supervisor", "wire")
+_SUPERVISOR = ("errors", "jetson", "power", "system", *(f"agent.{name}" for name in _AGENT))
+_WAITING = b"dpuflow-waits-for-sources\n"
+_SUDO_PROMPT = b"dpuflow-sudo-asks"
+# Old versions of dropbear take a command of 1400 bytes at most, so the sources follow on standard input.
+_BOOT = (
+    f'import json,sys;print("{_WAITING.decode().strip()}",flush=True);'
+    's=json.loads(sys.stdin.buffer.readline().decode());exec(s["dpuflow_remote.agent.boot"]);start(s)'
+)
+_PYNQ = "for f in /etc/profile.d/xrt_setup.sh /etc/profile.d/pynq_venv.sh; do [ ! -r $f ] || . $f; done"
+_LONGEST_PREAMBLE = 1 << 16
+
+
+class Link(Protocol):
+    """A socket or an SSH channel."""
+
+    def recv(self, size: int, /) -> bytes: ...
+    def sendall(self, data: bytes, /) -> None: ...
+    def settimeout(self, seconds: float | None, /) -> None: ...
+    def shutdown(self, how: int, /) -> None: ...
+
+
+def start_here(access: Access, stack: ExitStack) -> Link:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        # In a session of its own, it is spared the Ctrl-C that it must clean up after.
+        command, end = [sys.executable, "-P", "-c", _BOOT], theirs.fileno()
+        process = subprocess.Popen(command, stdin=end, stdout=end, stderr=end, start_new_session=True)
+    stack.callback(process.wait)
+    stack.enter_context(ours)
+    _boot(ours, "local", access, None)
+    return ours
+
+
+def start_over_ssh(login: "Login", host: str, access: Access, startup: Sequence[str], as_root: bool) -> Link:
+    from paramiko import SSHException
+
+    try:
+        channel = login.transport.open_session(timeout=access.patience)
+        channel.exec_command(shell_command(startup, as_root))
+    except (SSHException, EOFError, OSError) as error:
+        raise InputError(f"{host}: lets no command run: {printable(str(error))}") from error
+    typed = [] if login.password is None else [login.password]
+
+    def password() -> str:
+        if typed:
+            return typed.pop()
+        if not access.ask_secret:
+            raise InputError(f"{host}: sudo wants a password, which can be asked for only in a terminal")
+        return access.ask_secret(f"Password for sudo on {host}")
+
+    _boot(channel, host, access, password if as_root else None)
+    return channel
+
+
+def shell_command(startup: Sequence[str], as_root: bool) -> str:
+    lines = [f"eval {shlex.quote(line)} </dev/null || exit" for line in startup]
+    script = "; ".join(["exec 2>&1", _PYNQ, *lines, f"exec python3 -c {shlex.quote(_BOOT)}"])
+    # PYNQ's scripts are written for bash.
+    shell = '"$(command -v bash || echo sh)" -c "$0"'
+    if not as_root:
+        return shlex.join(["sh", "-c", f"exec {shell}", script])
+    kept = 'PATH="$PATH" PYTHONUSERBASE="$HOME/.local" DPUFLOW_LOGIN="$(id -u)"'
+    sudo = f"sudo -S -p {_SUDO_PROMPT.decode()} env {kept}"
+    return shlex.join(["sh", "-c", f'[ "$(id -u)" != 0 ] || exec {shell}; exec {sudo} {shell} 2>&1', script])
+
+
+def _boot(link: Link, host: str, access: Access, password: Callable[[], str] | None) -> None:
+    link.settimeout(max(access.patience, 30))
+    sources = {"dpuflow_remote": "", "dpuflow_remote.agent": ""}
+    for name in _SUPERVISOR:
+        sources[f"dpuflow_remote.{name}"] = (RUNTIME / f"{name.replace('.', '/')}.py").read_text("utf-8")
+    try:
+        # A password is sent only when sudo asks, so it can never reach another program's input.
+        while _read_until(link, host, _WAITING, _SUDO_PROMPT) == _SUDO_PROMPT and password:
+            link.sendall(password().encode() + b"\n")
+        link.sendall(json.dumps(sources).encode() + b"\n")
+        _read_until(link, host, GREETING)
+    except OSError as error:
+        raise InputError(f"{host}: the link failed while Python was starting there") from error
+    link.settimeout(access.patience)
+
+
+def _read_until(link: Link, host: str, *marks: bytes) -> bytes:
+    heard = bytearray()
+    while len(heard) < _LONGEST_PREAMBLE and (byte := link.recv(1)):
+        heard += byte
+        for mark in marks:
+            if heard.endswith(mark):
+                return mark
+    said = printable(heard[-600:].decode(errors="replace")) or "nothing"
+    raise InputError(f"{host}: could not start python3, of version 3.6 or later. The board said: {said}")

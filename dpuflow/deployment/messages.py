@@ -1,0 +1,133 @@
+"""What a board may say. Nothing else is believed, and none of it is used as a path on this machine."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from dpuflow.deployment.access import printable
+from dpuflow.results import PHASES, Scope
+
+Text = Annotated[str, AfterValidator(printable)]
+Line = Annotated[str, AfterValidator(lambda text: " ".join(printable(text[:200]).split()))]
+Count = Annotated[int, Field(ge=0, lt=1 << 31)]
+Amount = Annotated[float, Field(ge=0, lt=1e12)]
+Layout = list[tuple[str, str, Annotated[tuple[Count, ...], Field(max_length=8)]]]
+Seconds = Annotated[dict[Line, Amount], Field(max_length=64)]
+
+
+def _with_every_phase(seconds: dict[str, float]) -> dict[str, float]:
+    if not set(PHASES) <= set(seconds):
+        raise ValueError("a phase is missing")
+    return seconds
+
+
+class Said(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Hello(Said):
+    root: bool
+    dpu_needs_root: bool
+
+
+class LoadedDpu(Said):
+    fingerprint: Annotated[str, Field(pattern=r"^0x[0-9a-f]{1,16}$")]
+    cores: Count
+    clock_mhz: Amount | None
+
+
+class Machine(Said):
+    virtual: bool
+    model: Line
+    os: Line
+    machine: Line
+    cpu_cores: Annotated[int, Field(ge=1, le=4096)]
+    cpu_mhz: Amount | None
+    governor: Line | None
+    dpu: LoadedDpu | None
+
+
+class Facts(Said):
+    system: Machine
+    jetson: dict[Line, Line]
+    pynq: bool
+    versions: dict[Line, Line]
+    rails: tuple[Line, ...]
+    unreadable_rails: tuple[Line, ...]
+    all_rails: tuple[Line, ...]
+    scope: Scope
+    compiler: bool
+
+
+class Modules(Said):
+    versions: dict[Line, Line]
+
+
+class Wanted(Said):
+    names: set[str]
+    folder: str
+
+
+class Done(Said):
+    pass
+
+
+class Ready(Said):
+    kernels: Line
+    versions: dict[Line, Line]
+    simulated: bool
+
+
+class Samples(Said):
+    watts: Annotated[list[tuple[Amount, float]], Field(max_length=10_000)]
+    time: Amount
+    cpu_mhz: Amount | None
+    celsius: Amount | None
+    capped: bool | None
+    throttle_events: Amount | None
+
+
+class Started(Said):
+    time: Amount
+    idle_end: Amount
+
+
+class Frame(Said):
+    index: Count
+    end: Amount
+    seconds: Annotated[Seconds, AfterValidator(_with_every_phase)]
+    size: tuple[Count, Count]
+    detections: Count
+    arrays: Layout
+
+
+class Unreadable(Said):
+    index: Count
+
+
+class Finished(Said):
+    memory_mb: Amount
+
+
+class Arrays(Said):
+    arrays: Layout
+    seconds: Seconds
+
+
+class Error(Said):
+    fault: Literal["busy", "disk_full", "refused", "mismatch", "board"]
+    message: Text
+
+
+class Died(Said):
+    status: Annotated[int, Field(ge=-64, le=255)]
+    log: Text
+
+
+class Bye(Said):
+    pass
+
+
+KINDS: dict[str, type[Said]] = {
+    own.__name__.lower(): own for own in Said.__subclasses__() if own not in (LoadedDpu, Machine)
+}

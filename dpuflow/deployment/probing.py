@@ -1,0 +1,78 @@
+"""What a board is, whether it is ready, and a profile for it."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Literal
+
+from dpuflow.boards import Profile, load_board
+from dpuflow.deployment import messages
+from dpuflow.deployment.access import USUAL_ACCESS, Access
+from dpuflow.deployment.session import open_session
+from dpuflow.errors import InputError
+from dpuflow.evaluation.outputs import writing
+from dpuflow.progress import silent
+from dpuflow.settings import validated
+
+Device = Literal["dpu", "jetson", "cpu"]
+_NEEDED = {"dpu": ("vart", "xir"), "jetson": ("tensorrt",), "cpu": ("onnxruntime",)}
+_JETSONS = {
+    "orin": "orin",
+    "xavier": "xavier-agx",
+    "tx2": "tx2",
+    "quill": "tx2",
+    "nano": "nano",
+    "tx1": "nano",
+}
+"""A word of the module's name, and the profile with its precisions. An Orin Nano is an Orin."""
+_HEADING = "# Written by `dpuflow probe`.\n"
+
+
+class Probe(messages.Facts):
+    host: str
+    device: Device
+    problems: tuple[str, ...]
+    """What keeps it from running a build."""
+
+    def write_profile(self, path: Path) -> None:
+        if path.suffix != ".toml":
+            raise InputError(f"{path}: the name of a profile must end in .toml")
+        if path.is_file() and not path.read_bytes().startswith(_HEADING.encode()):
+            raise InputError(f"{path}: was not written by `dpuflow probe`; choose another name")
+        description = self.system.model + (" (a virtual board)" if self.system.virtual else "")
+        lines = [_HEADING + "version = 1", _setting("description", description), "", f"[{self.device}]"]
+        lines += [_setting(key, value) for key, value in self._device_table().items() if value is not None]
+        text = "\n".join(lines) + "\n"
+        validated(tomllib.loads(text), Profile, path)
+        with writing(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+
+    def _device_table(self) -> dict[str, object]:
+        if self.device == "dpu":
+            if self.system.dpu is None:
+                raise InputError(f"{self.host}: no DPU answers, so there is no profile to write")
+            return self.system.dpu.model_dump() | {"pynq": self.pynq or None}
+        name = " ".join((self.system.model, *self.jetson.values())).lower()
+        like = next((own for word, own in _JETSONS.items() if word in name), "orin")
+        profile = load_board("cpu" if self.device == "cpu" else f"jetson-{like}").profile
+        return profile.model_dump()[self.device] if profile else {}
+
+
+def _setting(key: str, value: object) -> str:
+    """JSON's strings, numbers and lists are TOML's too."""
+    return f"{key} = {json.dumps(value, ensure_ascii=False)}"
+
+
+def probe(on: str, access: Access = USUAL_ACCESS) -> Probe:
+    """It writes nothing on the board, and works where NumPy is missing."""
+    with open_session(on, access, None, silent) as session:
+        session.agent.send("modules")
+        facts, modules = session.facts, session.agent.expect(messages.Modules).versions
+    has_dpu = facts.system.dpu or facts.pynq or "vart" in modules
+    device: Device = "dpu" if has_dpu else "jetson" if facts.jetson else "cpu"
+    needed = ("numpy", "cv2", *_NEEDED[device])
+    problems = [f"python3 cannot import {name}" for name in needed if name not in modules]
+    if has_dpu and not facts.system.dpu:
+        problems.append("`xdputil query` finds no DPU; --overlay loads one")
+    known = facts.model_dump() | {"versions": modules | facts.versions}
+    return Probe.model_validate(known | {"host": on, "device": device, "problems": problems})

@@ -1,0 +1,123 @@
+"""What the supervisor finds out about the board, and does to it."""
+
+import errno
+import json
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import sys
+import zlib
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Dict, Iterator
+
+from .. import jetson
+from ..errors import RunError
+from ..power import Meter, find_rails
+from ..system import describe, loaded_dpu
+from .wire import Message
+
+_MODULES = ("numpy", "cv2", "vart", "xir", "tensorrt", "onnxruntime")
+_VERSIONS = """
+import json, sys
+for name in sys.argv[1:]:
+    try:
+        version = getattr(__import__(name), "__version__", "present")
+    except Exception:
+        continue
+    print("\\n" + json.dumps([name, str(version)]), flush=True)
+"""
+_PYNQ_OVERLAY = "import sys, pynq_dpu; pynq_dpu.DpuOverlay(sys.argv[1])"
+
+
+class Busy(RunError):
+    """Another session holds the board."""
+
+
+def lock(root: Path) -> socket.socket:
+    """An abstract socket's name holds across users, needs no disk, and ends with its process."""
+    holder = socket.socket(socket.AF_UNIX)
+    try:
+        holder.bind(f"\0dpuflow-{zlib.crc32(bytes(root)):08x}")
+    except OSError as error:
+        holder.close()
+        if error.errno == errno.EADDRINUSE:
+            raise Busy("the board is busy with another dpuflow run; try again when that has ended") from error
+        raise
+    return holder
+
+
+@contextmanager
+def as_login() -> Iterator[Path]:
+    """Yields the login's home. Under sudo, files are written as the login, so they stay the user's."""
+    if "DPUFLOW_LOGIN" not in os.environ:
+        yield Path.home()
+        return
+    login = pwd.getpwuid(int(os.environ["DPUFLOW_LOGIN"]))
+    os.setegid(login.pw_gid)
+    os.seteuid(login.pw_uid)
+    try:
+        yield Path(login.pw_dir)
+    finally:
+        os.seteuid(0)
+        os.setegid(0)
+
+
+def _is_pynq(root: Path) -> bool:
+    return (root / "etc/profile.d/pynq_venv.sh").exists() or find_spec("pynq_dpu") is not None
+
+
+def dpu_needs_root(root: Path) -> bool:
+    devices = [*root.glob("dev/dpu*"), *root.glob("dev/dri/renderD*")]
+    closed = bool(devices) and not any(os.access(str(device), os.R_OK | os.W_OK) for device in devices)
+    return _is_pynq(root) or (closed and find_spec("vart") is not None)
+
+
+def load_overlay(root: Path, overlay: str) -> None:
+    """`overlay` is a PYNQ bitstream on the board, or the name of a Kria application."""
+    if overlay.endswith(".bit"):
+        _run(f"PYNQ could not load {overlay}", sys.executable, "-c", _PYNQ_OVERLAY, overlay)
+        os.environ["XLNX_VART_FIRMWARE"] = str(root / "usr/lib" / f"{Path(overlay).stem}.xclbin")
+        return
+    if not shutil.which("xmutil"):
+        raise RunError(f"the board has no xmutil to load '{overlay}'; a PYNQ overlay's name ends in .bit")
+    # A misspelt name must not cost the board the DPU that it has.
+    if overlay not in _run("xmutil could not list its applications", "xmutil", "listapps").split():
+        raise RunError(f"the board has no application '{overlay}'; `xmutil listapps` shows those it has")
+    subprocess.call(["xmutil", "unloadapp"])
+    printed = _run(f"xmutil could not load {overlay}", "xmutil", "loadapp", overlay)
+    if "error" in printed.lower():
+        raise RunError(f"xmutil could not load {overlay}: {printed.strip()}")
+
+
+def _run(failure: str, *command: str) -> str:
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=300)
+    printed = done.stdout.decode(errors="replace")
+    if done.returncode:
+        raise RunError(f"{failure}: {printed.strip()[-500:]}")
+    return printed
+
+
+def facts(root: Path, meter: Meter) -> Message:
+    dpu, module = loaded_dpu(), jetson.facts(root)
+    versions = {"python": sys.version.split()[0], "vart": dpu.pop("vart") if dpu else ""}
+    return {
+        "system": dict(describe(root), virtual=root != Path("/"), dpu=dpu),
+        "jetson": {key: str(value) for key, value in module.items() if value is not None},
+        "pynq": _is_pynq(root),
+        "versions": {name: version for name, version in versions.items() if version},
+        "rails": [rail.name for rail in meter.rails],
+        "unreadable_rails": meter.unreadable,
+        "all_rails": [rail.name for rail in find_rails(root)],
+        "scope": meter.scope,
+        "compiler": bool(shutil.which("cc") or shutil.which("gcc")),
+    }
+
+
+def module_versions() -> Dict[str, str]:
+    """Imported in another process, since a broken library may take its process down."""
+    printed = subprocess.run([sys.executable, "-c", _VERSIONS, *_MODULES], stdout=subprocess.PIPE).stdout
+    return dict(json.loads(line.decode()) for line in printed.splitlines() if line.startswith(b'["'))

@@ -1,0 +1,54 @@
+"""Messages: two lengths, a JSON object with a "kind", and a payload of bytes."""
+
+import json
+import struct
+import threading
+from typing import Any, Callable, Dict, Tuple
+
+GREETING = b"\ndpuflow agent 1\n"
+"""What comes before it is the noise of a login."""
+_LENGTHS = struct.Struct("<II")
+_LONGEST_HEADER = 1 << 26
+_LONGEST_PAYLOAD = 1 << 29
+
+Message = Dict[str, Any]
+
+
+def pack(message: Message, payload: bytes = b"") -> bytes:
+    header = json.dumps(message).encode()
+    return _LENGTHS.pack(len(header), len(payload)) + header + payload
+
+
+def receive(read: Callable[[int], bytes]) -> Tuple[Message, bytes]:
+    """Raises EOFError at the end of the stream, and ValueError for what is no message."""
+    header_size, payload_size = _LENGTHS.unpack(_exactly(read, _LENGTHS.size))
+    if header_size > _LONGEST_HEADER or payload_size > _LONGEST_PAYLOAD:
+        raise ValueError("a message is too long")
+    message = json.loads(_exactly(read, header_size).decode())
+    if not isinstance(message, dict) or not isinstance(message.get("kind"), str):
+        raise ValueError("a message has no kind")
+    return message, _exactly(read, payload_size)
+
+
+def _exactly(read: Callable[[int], bytes], size: int) -> bytes:
+    parts = []
+    while size:
+        parts.append(read(min(size, 1 << 20)))
+        if not parts[-1]:
+            raise EOFError
+        size -= len(parts[-1])
+    return b"".join(parts)
+
+
+class Sender:
+    """Threads may share one."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self._lock = threading.Lock()
+
+    def __call__(self, message: Message, payload: bytes = b"") -> None:
+        data = pack(message, payload)
+        with self._lock:
+            self._file.write(data)
+            self._file.flush()

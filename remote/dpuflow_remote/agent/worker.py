@@ -1,0 +1,138 @@
+"""Runs the package in the working folder, as a user's application would, and reports on each frame."""
+
+import os
+import queue
+import resource
+import signal
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, List, Sequence, Tuple, Type
+
+import cv2
+import numpy as np
+
+from ..errors import Mismatch, RunError
+from ..model import Model
+from ..pictures import read_picture
+from ..stream import in_order
+from .arrays import pack_arrays, prediction_arrays, unpack_arrays
+from .wire import Message, Sender, receive
+
+_BACKLOG = 64
+
+
+def _measure(model: Model, job: Message, indices: Sequence[int]) -> List[Tuple[Message, bytes]]:
+    reports, frames, decoded = [], [], []
+    for index in indices:
+        start = time.perf_counter()
+        try:
+            frames.append(read_picture(Path(job["images"], job["names"][index])))
+            decoded.append((index, time.perf_counter() - start))
+        except RunError:
+            reports.append(({"kind": "unreadable", "index": index}, b""))
+    predictions = model.predict_batch(frames) if frames else []
+    end = time.monotonic()
+    for (index, decoding), frame, prediction in zip(decoded, frames, predictions):
+        layout, payload = pack_arrays(
+            prediction_arrays(prediction._replace(outputs={})) if job["keep"] else {}
+        )
+        report = {
+            "kind": "frame",
+            "index": index,
+            "end": end,
+            "seconds": dict(prediction.seconds, decode=decoding),
+            "size": frame.shape[1::-1],
+            "detections": len(prediction.boxes),
+            "arrays": layout,
+        }
+        reports.append((report, payload))
+    return reports
+
+
+def _first_readable(job: Message) -> List[np.ndarray]:
+    for name in job["names"]:
+        with suppress(RunError):
+            return [read_picture(Path(job["images"], name))]
+    return []
+
+
+class Worker:
+    """Each `on_` method does one kind of job."""
+
+    def __init__(self, model_type: Type[Model], send: Sender) -> None:
+        self._model_type = model_type
+        self._send = send
+        self._models: List[Model] = []
+
+    def on_open(self, job: Message, payload: bytes) -> None:
+        self._models.clear()
+        self._batch = job["batch"]
+        cv2.setNumThreads(job["threads"])
+        for _ in range(job["workers"]):
+            self._models.append(
+                self._model_type(".", threads=job["threads"], batch=job["batch"], **job["thresholds"])
+            )
+        versions = {"numpy": np.__version__, "opencv": cv2.__version__}
+        engines = self._models[0].engines
+        for engine in engines:
+            versions.update(engine.facts())
+        simulated, kernels = any(engine.simulated for engine in engines), self._models[0].kernels.name
+        self._send({"kind": "ready", "kernels": kernels, "versions": versions, "simulated": simulated})
+
+    def on_measure(self, job: Message, payload: bytes) -> None:
+        time.sleep(job["idle"])
+        idle_end = time.monotonic()
+        for frame in _first_readable(job):
+            for model in self._models:
+                model.predict_batch([frame] * self._batch)
+        indices = range(len(job["names"]))
+        batches = (indices[first : first + self._batch] for first in indices[:: self._batch])
+        workers = [partial(_measure, model, job) for model in self._models]
+        self._send({"kind": "started", "time": time.monotonic(), "idle_end": idle_end})
+        for reports in in_order(workers, batches, _BACKLOG):
+            for report in reports:
+                self._send(*report)
+        self._send(
+            {"kind": "finished", "memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+        )
+
+    def on_predict(self, job: Message, payload: bytes) -> None:
+        prediction = self._models[0].predict(unpack_arrays(job["arrays"], payload)["frame"])
+        layout, payload = pack_arrays(prediction_arrays(prediction))
+        self._send({"kind": "arrays", "arrays": layout, "seconds": prediction.seconds}, payload)
+
+    def on_trace(self, job: Message, payload: bytes) -> None:
+        values = self._models[0].trace(unpack_arrays(job["arrays"], payload)["frame"])
+        layout, payload = pack_arrays({name: values[name] for name in job["names"]})
+        self._send({"kind": "arrays", "arrays": layout, "seconds": {}}, payload)
+
+
+def _listen(requests: BinaryIO, jobs: queue.Queue) -> None:
+    """If the supervisor is killed outright, this end of the pipe is the only sign."""
+    with suppress(EOFError):
+        while True:
+            jobs.put(receive(requests.read))
+    os.killpg(0, signal.SIGKILL)
+
+
+def main(model_type: Type[Model] = Model) -> None:
+    send = Sender(os.fdopen(os.dup(1), "wb"))
+    os.dup2(2, 1)  # Libraries print too.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # An abort must not fill the board's disk.
+    jobs: queue.Queue = queue.Queue()
+    threading.Thread(target=_listen, args=(os.fdopen(0, "rb", 0), jobs), daemon=True).start()
+    worker = Worker(model_type, send)
+    while True:
+        job, payload = jobs.get()
+        try:
+            getattr(worker, "on_" + job["job"])(job, payload)
+        except RunError as error:
+            fault = "mismatch" if isinstance(error, Mismatch) else "refused"
+            send({"kind": "error", "fault": fault, "message": str(error)})
+
+
+if __name__ == "__main__":
+    main()

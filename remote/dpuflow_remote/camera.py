@@ -1,0 +1,55 @@
+"""An example to copy: prints what a camera or a video shows.
+
+In a deployed package: python3 -m dpuflow_remote.camera [SOURCE] [--show]
+"""
+
+import argparse
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Iterator
+
+import cv2
+import numpy as np
+
+from dpuflow_remote import RunError, Stream
+from dpuflow_remote.drawing import annotate
+
+
+def frames_of(source: str) -> Iterator[np.ndarray]:
+    capture = cv2.VideoCapture(int(source) if source.isdigit() else source)
+    if not capture.isOpened():
+        raise RunError(f"{source}: OpenCV cannot open this camera or video")
+    while True:
+        more, frame = capture.read()
+        if not more:
+            return
+        yield frame
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", nargs="?", default="0", help="a camera's number, a video or a URL")
+    parser.add_argument("--package", default=Path(__file__).resolve().parent.parent)
+    parser.add_argument("--workers", type=int, default=3)
+    parser.add_argument("--show", action="store_true", help="draw the boxes in a window")
+    options = parser.parse_args()
+
+    stream = Stream(options.package, options.workers)
+    with closing(stream.predict(frames_of(options.source))) as predictions:
+        for number, (frame, found) in enumerate(predictions):
+            seen = (
+                f"{stream.classes[label]} {score:.2f}" for label, score in zip(found.labels, found.scores)
+            )
+            print(f"frame {number}: {', '.join(seen)}", flush=True)
+            if options.show:
+                cv2.imshow("dpuflow", annotate(frame, found, stream.classes))
+                cv2.waitKey(1)
+
+
+if __name__ == "__main__":
+    try:
+        with suppress(KeyboardInterrupt):
+            main()
+    except RunError as error:
+        sys.exit(str(error))

@@ -1,0 +1,51 @@
+"""What an accelerator must show before it runs a build."""
+
+import json
+from pathlib import Path
+from typing import Any, Dict
+
+import numpy as np
+
+from .engines import Engine
+from .engines.tolerance import require_reproduced
+from .errors import Mismatch, RunError
+from .plan import MANIFEST_FILE, Step, stage_file
+from .system import loaded_dpu, wrong_dpu
+
+TEST_FILE = "test.npz"
+
+
+def _manifest(folder: Path) -> Dict[str, Any]:
+    return json.loads((folder / MANIFEST_FILE).read_text(encoding="utf-8-sig"))
+
+
+def require_fingerprint(folder: Path) -> None:
+    """VART makes the same comparison, but aborts the process."""
+    dpu = loaded_dpu()
+    if dpu:
+        built = _manifest(folder)["target"]["fingerprint"]
+        if int(dpu["fingerprint"], 16) not in (0, int(built, 16)):
+            raise Mismatch(wrong_dpu(built, dpu["fingerprint"]))
+
+
+def require_test_outputs(folder: Path, step: Step, engine: Engine, batch: int, stage: str = "") -> None:
+    test_file = stage_file(stage, TEST_FILE)
+    if test_file not in _manifest(folder).get("files", ()):
+        return
+    try:
+        with np.load(str(folder / test_file), allow_pickle=False) as file:
+            tensors = dict(file)
+    except (OSError, ValueError) as error:
+        raise RunError(f"{folder} is not a whole dpuflow build: {error}") from error
+    if step["engine"] != "dpu":
+        require_reproduced(engine, step, tensors, batch)
+        return
+    outputs = engine.run({name: tensors[f"in/{name}"] for name in step["inputs"]})
+    for name in step["outputs"]:
+        wrong = outputs[name] != tensors[f"out/{name}"]
+        if wrong.any():
+            raise Mismatch(
+                f"the DPU does not reproduce the build's test outputs: {wrong.sum()} of the {wrong.size} "
+                f"values of '{name}' differ. Build again with the profile that `dpuflow probe HOST -o "
+                "board.toml` writes, and if it still differs, with --compiler vitis"
+            )

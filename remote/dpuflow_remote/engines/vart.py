@@ -1,0 +1,55 @@
+"""One DPU subgraph on AMD's runtime. PYNQ has the same runtime; only its overlay class stops at one."""
+
+import re
+import threading
+from pathlib import Path
+from typing import Any, List
+
+import numpy as np
+
+from ..errors import RunError
+from ..plan import Arrays, Step
+from .base import Engine
+
+# VART deals runners to cores from a counter that it does not lock.
+_CREATING = threading.Lock()
+
+
+def _names(tensors: Any) -> List[str]:
+    """Without the tags that keep one name from containing another in the file."""
+    return [re.sub(r"__edge\d+_$", "", tensor.name) for tensor in tensors]
+
+
+class VartEngine(Engine):
+    def __init__(self, xmodel: Path, step: Step) -> None:
+        try:
+            import vart
+            import xir
+        except ImportError as error:
+            raise RunError(
+                f"this build needs a DPU, and Python cannot import AMD's runtime here ({error}). "
+                "On a machine with no DPU, `dpuflow run` gives the same results"
+            ) from error
+        if not xmodel.is_file():
+            raise RunError(f"{xmodel}: no such file")
+        self.simulated = getattr(vart, "SIMULATED", False)
+        # The runner points into the graph without keeping it alive.
+        self._graph = xir.Graph.deserialize(str(xmodel))
+        with _CREATING:
+            self._runner = vart.Runner.create_runner(self._subgraph(xmodel, step), "run")
+        inputs, outputs = self._runner.get_input_tensors(), self._runner.get_output_tensors()
+        self._inputs = list(zip(_names(inputs), (tuple(tensor.dims) for tensor in inputs)))
+        self._outputs = list(zip(_names(outputs), (tuple(tensor.dims) for tensor in outputs)))
+
+    def _subgraph(self, xmodel: Path, step: Step) -> Any:
+        for subgraph in self._graph.get_root_subgraph().toposort_child_subgraph():
+            on_dpu = subgraph.has_attr("device") and subgraph.get_attr("device").upper() == "DPU"
+            if on_dpu and set(step["outputs"]) <= set(_names(subgraph.get_output_tensors())):
+                return subgraph
+        raise RunError(f"{xmodel}: no DPU subgraph gives {', '.join(step['outputs'])}")
+
+    def run(self, inputs: Arrays) -> Arrays:
+        given = [np.require(inputs[name], np.int8, ["C", "W"]).reshape(shape) for name, shape in self._inputs]
+        made = [np.empty(shape, np.int8) for _, shape in self._outputs]
+        self._runner.wait(self._runner.execute_async(given, made))
+        return {name: values for (name, _), values in zip(self._outputs, made)}
