@@ -38,11 +38,8 @@ def choose_gates(
     """Every layer's error counts alike, relative to its signal, so extra work goes where it is cheap."""
 
     def harm(name: str, errors: np.ndarray) -> float:
-        return float(
-            profile.sensitivity[name]
-            @ errors
-            / (profile.sensitivity[name] @ (profile.variance[name] + errors) + 1e-300)
-        )
+        weights = profile.sensitivity[name]
+        return float(weights @ errors / (weights @ (profile.variance[name] + errors) + 1e-300))
 
     graph, options = channels.graph, {}
     for node in filter(is_gated, graph.nodes):
@@ -53,9 +50,8 @@ def choose_gates(
     error = sum(harm(name, 1 / 12 / scales.gains[name] ** 2) for name in profile.reach)
     error += sum(harm(name, gates[-1].errors) for name, gates in options.items())
     macs = sum(graph.macs(node) for node in graph.nodes if node.host_reason is None)
-    cycles = macs / (target.conv_rows * target.word_bytes**2) + sum(
-        gates[0].cycles for gates in options.values()
-    )
+    cycles = macs / (target.conv_rows * target.word_bytes**2)
+    cycles += sum(gates[0].cycles for gates in options.values())
     price = _PRICE * error / max(cycles, 1)
     return {
         name: min(gates, key=lambda gate: harm(name, gate.errors) + price * gate.cycles)
@@ -66,15 +62,15 @@ def choose_gates(
 def costliest_gates(graph: Graph, target: Target, form: str) -> dict[str, Gate]:
     """In `form` where that can be, and otherwise the dearest that can."""
     typical = density(np.random.default_rng(0).normal(0, 2, (1000, 1)))
-    gated = {
-        node: node.op.function for node in graph.nodes if is_gated(node) and isinstance(node.op, ops.Unary)
-    }
-    examples = {function: node for node, function in gated.items()}
-    fitted = {function: list(_candidates(node, typical, target))[-1] for function, node in examples.items()}
-    return {
-        node.name: replace(fitted[function], cycles=_cycles(fitted[function].branches, node.output, target))
-        for node, function in gated.items()
-    }
+    gates, fitted = {}, dict[ops.Function, Gate]()
+    for node in graph.nodes:
+        if is_gated(node) and isinstance(node.op, ops.Unary):
+            if node.op.function not in fitted:
+                options = {gate.form: gate for gate in _candidates(node, typical, target)}
+                fitted[node.op.function] = options.get(form) or list(options.values())[-1]
+            gate = fitted[node.op.function]
+            gates[node.name] = replace(gate, cycles=_cycles(gate.branches, node.output, target))
+    return gates
 
 
 def _candidates(node: Node, weights: np.ndarray, target: Target, centred: bool = True) -> Iterator[Gate]:

@@ -56,3 +56,8 @@ def test_a_rough_graph_takes_the_costliest_gate():
         kinds(quantize_roughly(gated(Function.MISH), B4096).graph)
         == "conv depthwise+relu depthwise+relu add mul conv"
     )
+
+
+def test_a_rough_graph_takes_the_gate_that_is_asked_for():
+    rough = quantize_roughly(gated(Function.SILU), B4096, form="ramp with tails")
+    assert kinds(rough.graph) == "conv depthwise+leaky depthwise+leaky depthwise+relu mul conv"
