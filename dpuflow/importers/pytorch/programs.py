@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,12 +36,18 @@ def import_program(path: Path, size: tuple[int, int] | None = None, keep_decodin
 def import_module(
     module: "Module", size: tuple[int, int], channels: int = 3, keep_decoding: bool = False
 ) -> Model:
-    """Exports a float32 copy of `module` in evaluation mode. `size` is (width, height)."""
+    """Exports `module` in evaluation mode, and leaves it as it was. `size` is (width, height)."""
     name = type(module).__name__
     torch = require("torch", f"{name}: importing it")
     with explained(f"{name}: torch.export fails on a {size[0]}x{size[1]} picture of {channels} channels"):
-        picture = torch.zeros(1, channels, size[1], size[0])
-        program = torch.export.export(deepcopy(module).cpu().float().eval(), (picture,), strict=False)
+        picture = next(module.parameters(), torch.zeros(1)).new_zeros(1, channels, size[1], size[0])
+        modes = [(layer, layer.training) for layer in module.modules()]
+        try:
+            module.eval()
+            program = torch.export.export(module, (picture,), strict=False)
+        finally:
+            for layer, training in modes:
+                layer.training = training
     return _translated(program, name, size, keep_decoding)
 
 

@@ -46,6 +46,7 @@ def assert_same(torch, graph, net):
 
 
 def test_a_module_is_imported_in_evaluation_mode_and_left_as_it_was(torch, net, capsys):
+    net.config = json  # Real models keep things that cannot be copied.
     graph = import_module(net, (20, 12)).graph
     assert net.training
     assert_same(torch, graph, net)
