@@ -2,6 +2,7 @@
 
 from typing import Dict, List, Union
 
+import cv2
 import numpy as np
 
 from ..errors import RunError
@@ -14,7 +15,11 @@ def to_nchw(values: np.ndarray) -> np.ndarray:
 
 
 def to_nhwc(values: np.ndarray) -> np.ndarray:
-    return values.transpose(0, 2, 3, 1) if values.ndim == 4 else values
+    """A copy. OpenCV transposes several times as fast as NumPy."""
+    if values.ndim != 4 or len(values) != 1 or values.dtype != np.float32:
+        return (values.transpose(0, 2, 3, 1) if values.ndim == 4 else values).copy()
+    _, channels, height, width = values.shape
+    return cv2.transpose(values.reshape(channels, -1)).reshape(1, height, width, channels)
 
 
 class OnnxEngine(Engine):
@@ -45,4 +50,4 @@ class OnnxEngine(Engine):
     def run(self, inputs: Arrays) -> Arrays:
         feed = {name: np.ascontiguousarray(to_nchw(values)) for name, values in inputs.items()}
         outputs = self._session.run(self._outputs, feed)
-        return {name: np.ascontiguousarray(to_nhwc(values)) for name, values in zip(self._outputs, outputs)}
+        return {name: to_nhwc(values) for name, values in zip(self._outputs, outputs)}

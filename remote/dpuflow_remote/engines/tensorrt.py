@@ -79,7 +79,7 @@ class TensorRtEngine(Engine):
         for name, staging in self._outputs.items():
             self._gpu.download(self._addresses[name], staging[: len(frames)])
         return [
-            {name: to_nhwc(staging[index]).copy() for name, staging in self._outputs.items()}
+            {name: to_nhwc(staging[index]) for name, staging in self._outputs.items()}
             for index in range(len(frames))
         ]
 
