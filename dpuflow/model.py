@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from dpuflow.graph import Graph
 from dpuflow.progress import Progress
+from dpuflow.settings import RelativePath
 
 Size = tuple[PositiveFloat, PositiveFloat]
 """Width and height in pixels of the network's input."""
 Sizes = Annotated[tuple[Size, ...], Field(min_length=1)]
+Pixel = Annotated[float, Field(ge=0, le=255)]
 
 
 class Spec(BaseModel):
@@ -27,8 +30,8 @@ class Preprocessing(Spec):
     channels: Literal["rgb", "bgr", "grey"] = "rgb"
     fit: Literal["stretch", "letterbox", "letterbox_top_left", "crop"] = "stretch"
     """`letterbox` centres the whole picture. `crop` keeps its middle, as classifiers do."""
-    fill: float = Field(127.5, ge=0, le=255)
-    """The pixel value around a letterboxed picture."""
+    fill: Pixel | tuple[Pixel, Pixel, Pixel] = 127.5
+    """The pixel value around a letterboxed picture, or one for each channel."""
     truncate: bool = False
     """Rounds a letterboxed picture's size down, as Darknet and YOLOX do."""
     crop_fraction: float = Field(0.875, gt=0, le=1)
@@ -149,8 +152,103 @@ class TaskHead(BaseHead):
     """For masks, poses and the like. `heads.TASK_DECODING` says how each kind is decoded."""
 
 
+class SegmentationHead(TaskHead):
+    """Maps with a score for each class. `classes` counts those of all maps, in their order.
+
+    A map of one channel has two classes: the second is wherever its sigmoid is above a half.
+    """
+
+    kind: Literal["segmentation"] = "segmentation"
+    classes: PositiveInt
+    logits: bool = True
+    """False if a map of one channel has been through its sigmoid."""
+    align_corners: bool = False
+    """As in PyTorch's `interpolate`, for maps that are smaller than the input."""
+    ignore: int = Field(default=255, ge=0, lt=2**16)
+    """The value in label masks of pixels that are not scored."""
+
+
+class ProposalHead(TaskHead):
+    """Mask R-CNN's first network: for each level, a map of scores and one of boxes around its anchors."""
+
+    kind: Literal["proposals"] = "proposals"
+    classes: PositiveInt
+    sizes: tuple[PositiveFloat, ...] = (32, 64, 128, 256, 512)
+    ratios: tuple[PositiveFloat, ...] = (0.5, 1, 2)
+    """Of an anchor's height to its width."""
+    candidates: PositiveInt = 1000
+    """The best anchors of each level, which go into NMS."""
+    nms: float = Field(default=0.7, ge=0, le=1)
+    limit: PositiveInt = 1000
+
+
+class RegionBoxHead(TaskHead):
+    """For a region, scores and then box corrections, for the background and each class."""
+
+    kind: Literal["region_boxes"] = "region_boxes"
+    classes: PositiveInt
+
+
+class MaskHead(TaskHead):
+    """For a region, a mask for the background and each class."""
+
+    kind: Literal["region_masks"] = "region_masks"
+    classes: PositiveInt
+
+
+Point = tuple[float, float, float]
+
+
+class Shape(Spec):
+    """What a board needs of a mesh, in millimetres."""
+
+    bounds: tuple[Point, Point]
+    outline: tuple[Point, ...]
+    """Vertices whose projection has the mesh's bounding box."""
+    keypoints: tuple[Point, ...]
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | Path) else value
+
+
+class PoseHead(TaskHead):
+    mesh: Annotated[tuple[RelativePath, ...], BeforeValidator(_as_list)] = Field(default=(), exclude=True)
+    """A file, or one for each class."""
+    units: Literal["mm", "cm", "m", "in"] | None = None
+    """The mesh's. By default, millimetres."""
+    shapes: tuple[Shape, ...] = Field(default=(), exclude=True)
+    """Worked out from `mesh` when the model is loaded."""
+
+    @property
+    def classes(self) -> int:
+        return max(len(self.mesh), 1)
+
+
+class PvnetHead(PoseHead):
+    """The logits of background and object, and then x and y towards each keypoint, in one map or two."""
+
+    kind: Literal["pvnet"] = "pvnet"
+    keypoints: tuple[Point, ...] = ()
+    """In the mesh's units, with the centre last. By default, vertices that lie far apart."""
+
+
+class AaeHead(PoseHead):
+    """The code of an augmented autoencoder, in a stage after a detector."""
+
+    kind: Literal["aae"] = "aae"
+    views: int = Field(default=2562, ge=1, le=10242)
+    """The directions from which the codebook sees the mesh."""
+    turns: int = Field(default=36, ge=1, le=120)
+    """Of each view, about the camera's axis."""
+
+
+SegmentingHead = SegmentationHead | ProposalHead | RegionBoxHead | MaskHead
 DetectorHead = YoloHead | Yolov5Head | YoloxHead | Yolov8Head | FastestDetHead | SsdHead | CenterNetHead
-Head = Annotated[DetectorHead | ClassifierHead | RawHead, Field(discriminator="kind")]
+Head = Annotated[
+    DetectorHead | SegmentingHead | PvnetHead | AaeHead | ClassifierHead | RawHead,
+    Field(discriminator="kind"),
+]
 
 
 class Crops(Spec):
@@ -184,6 +282,8 @@ class Stage:
     regions: Crops | RoiAlign
     batch: int = 1
     """How many regions one run takes, one below the other, in its input and in its outputs."""
+    count: int | None = None
+    """How many regions a frame has, where that does not depend on what it shows."""
     tables: Tables | None = None
     """Makes arrays for the decoder, given the network as a function from a BGR crop to float outputs."""
 

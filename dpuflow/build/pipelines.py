@@ -62,7 +62,7 @@ def _with_stage(
         raise InputError(f"{model.graph.name}: a pipeline is built from float models, and not from xmodels")
     summaries = (
         *earlier.summary.stages,
-        StageSummary(name=stage.name, batch=stage.batch, summary=own.summary),
+        StageSummary.of(stage, own.summary),
     )
     return earlier._replace(
         files=earlier.files | {own_file(model, name): content for name, content in own.files.items()},

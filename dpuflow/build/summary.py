@@ -1,8 +1,10 @@
 """What a build or a check found. The manifest keeps it for later reports."""
 
-from typing import Any
+from math import ceil
+from typing import Any, Self
 
-from dpuflow.model import Spec
+from dpuflow.model import Spec, Stage
+from dpuflow.overlap import Overlap
 
 
 class Rewrite(Spec):
@@ -42,6 +44,7 @@ class Detections(Spec):
     in_both: int
     mean_iou: float | None
     """Of those in both."""
+    mean_mask_iou: float | None = None
 
 
 class Agreement(Spec):
@@ -50,6 +53,7 @@ class Agreement(Spec):
     images: int
     detections: Detections | None = None
     same_top1: int | None = None
+    pixels: Overlap | None = None
 
 
 class Calibration(Spec):
@@ -63,7 +67,16 @@ class StageSummary(Spec):
 
     name: str
     batch: int
+    count: int | None
+    """The regions of a frame, where they are not its detections."""
     summary: "Summary"
+
+    @classmethod
+    def of(cls, stage: Stage, summary: "Summary") -> Self:
+        return cls(name=stage.name, batch=stage.batch, count=stage.count, summary=summary)
+
+    def runs(self, detections: float) -> float:
+        return ceil(self.count / self.batch) if self.count else detections / self.batch
 
 
 class Summary(Spec):
@@ -82,3 +95,29 @@ class Summary(Spec):
     """The quantizer's report."""
     stages: tuple[StageSummary, ...] = ()
     """Where there are any, `agreement` is the whole pipeline's and the rest is the first network's."""
+
+    def frame_speed(self, detections: float | None = None) -> Speed | None:
+        """Of all networks for one frame. By default it has as many detections as a calibration image."""
+        if not (self.speed and self.stages):
+            return self.speed
+        if detections is None:
+            agreement = self.agreement
+            detections = (
+                agreement.detections.in_int8 / agreement.images if agreement and agreement.detections else 1
+            )
+        later = [(own.runs(detections), own.summary.speed) for own in self.stages if own.summary.speed]
+        parts = [(1.0, self.speed), *later]
+        layers = [
+            cost.model_copy(
+                update={"cycles": round(runs * cost.cycles), "ddr_bytes": round(runs * cost.ddr_bytes)}
+            )
+            for runs, own in parts
+            for cost in own.layers
+        ]
+        return Speed(
+            reference_cycles=round(sum(runs * own.reference_cycles for runs, own in parts)),
+            estimated_latency_ms=round(sum(runs * own.estimated_latency_ms for runs, own in parts), 3),
+            estimated_fps=round(1 / sum(runs / own.estimated_fps for runs, own in parts), 3),
+            activation_bytes=round(sum(runs * own.activation_bytes for runs, own in parts)),
+            layers=tuple(sorted(layers, key=lambda layer: -layer.cycles)),
+        )

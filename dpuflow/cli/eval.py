@@ -25,12 +25,13 @@ def command(
         Path | None,
         typer.Option(
             help="COCO JSON, a data.yaml or a folder of YOLO text files. "
-            "For a classifier, a folder with one for each class, or a list."
+            "For a classifier, a folder with one for each class, or a list. "
+            "For semantic segmentation, a folder of PNG masks. For poses, a BOP data set."
         ),
     ] = None,
     images: Annotated[Path | None, typer.Option(help="The pictures. A data.yaml names its own.")] = None,
     detections: Annotated[
-        Path | None, typer.Option(help="Write the build's detections here, in COCO's results format.")
+        Path | None, typer.Option(help="Write the build's detections here, in COCO's or BOP's format.")
     ] = None,
     max_drop: Annotated[
         float | None, typer.Option(help="Fail if the build loses more points of the first score than this.")
@@ -81,7 +82,9 @@ def command(
         with writing(detections) as scratch:
             scratch.write_text(result.task.results(result.dataset, result.predictions), encoding="utf-8")
     ok = max_drop is None or (result.drop or 0) <= max_drop
-    precision = build.manifest.precision
+    precision, notes = build.manifest.precision, list(result.dataset.notes)
+    if build.manifest.board.kind == "jetson":
+        notes.append("TensorRT is simulated here, and rounds a little differently. `bench` scores the board.")
     if as_json:
         document = {
             "model": build.manifest.name,
@@ -92,13 +95,13 @@ def command(
             "metric": result.metric,
             "drop": result.drop,
             "ok": ok,
-            "notes": result.dataset.notes,
+            "notes": notes,
         }
         print_json(document | ({"layers": _layers_document(by_layer)} if by_layer else {}))
     else:
         if by_layer:
             _show_layers(by_layer)
-        _show(build.manifest.name, precision.upper(), result)
+        _show(build.manifest.name, precision.upper(), result, notes)
     if not ok:
         raise CheckFailed(
             f"{precision.upper()} loses {result.drop:g} points of {result.task.titles[result.metric]}, "
@@ -106,8 +109,9 @@ def command(
         )
 
 
-def _show(name: str, precision: str, result: "Evaluation") -> None:
+def _show(name: str, precision: str, result: "Evaluation", notes: list[str]) -> None:
     from rich.table import Column, Table
+    from rich.text import Text
 
     keys = result.task.titles
     table = Table("", *(Column(title, justify="right") for title in keys.values()), box=None)
@@ -120,7 +124,15 @@ def _show(name: str, precision: str, result: "Evaluation") -> None:
     screen = console()
     screen.print(f"{name} on {len(result.dataset.pictures)} pictures, computed on this machine:")
     screen.print(table)
-    for note in result.dataset.notes:
+    if "miou_by_class" in result.scores:
+        by_class = Table(
+            "IoU", *(Column(title, justify="right") for title in rows if title != "Lost"), box=None
+        )
+        columns = [scores["miou_by_class"] for title, scores in rows.items() if title != "Lost"]
+        for label in dict.fromkeys(label for column in columns for label in column):
+            by_class.add_row(Text(label), *(f"{own[label]:.2f}" if label in own else "-" for own in columns))
+        screen.print(by_class)
+    for note in notes:
         screen.print(note, soft_wrap=True)
 
 

@@ -23,7 +23,7 @@ def command(
     size: Size = None,
     as_json: Json = False,
 ) -> None:
-    """Converts the float model to ONNX or Caffe."""
+    """Converts the float model to ONNX or Caffe. Each network of a pipeline gets its own files."""
     from dpuflow.exporters.caffe import export_caffe
     from dpuflow.exporters.files import export_paths, write_files
     from dpuflow.exporters.layout import source_order
@@ -36,13 +36,18 @@ def command(
             model, weights, parse_size(size) if size else None, False, progress, keep_decoding=True
         )
     paths = export_paths(output, loaded.graph.name, _SUFFIXES[to])
-    graph = simplify(loaded.graph).graph
-    beyond_vitis: dict[str, list[str]] = {}
-    if to is Format.CAFFE:
-        prototxt, caffemodel, beyond_vitis = export_caffe(graph)
-        write_files(paths, [prototxt.encode(), caffemodel])
-    else:
-        write_files(paths, [export_onnx(graph).SerializeToString()])
+    for stage in (later.stage for later in loaded.stages if later.stage):
+        paths += export_paths(paths[0].with_stem(f"{paths[0].stem}-{stage.name}"), "", _SUFFIXES[to])
+    graph, *others = (simplify(network.graph).graph for network in (loaded, *loaded.stages))
+    contents, beyond_vitis = [], dict[str, list[str]]()
+    for own in (graph, *others):
+        if to is Format.CAFFE:
+            prototxt, caffemodel, beyond = export_caffe(own)
+            contents += [prototxt.encode(), caffemodel]
+            beyond_vitis |= {kind: beyond_vitis.get(kind, []) + layers for kind, layers in beyond.items()}
+        else:
+            contents.append(export_onnx(own).SerializeToString())
+    write_files(paths, contents)
 
     def shapes(*names: str) -> dict[str, list[int]]:
         stored = {name: graph.tensors[name].shape for name in names}

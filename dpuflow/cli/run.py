@@ -11,6 +11,7 @@ import typer
 from dpuflow.cli.access import HOST_HELP, HostKey, Overlay, ProfileOption, Sudo, terminal
 from dpuflow.cli.console import Json, console, print_json
 from dpuflow.cli.eval import BuildFolder, Confidence, Limit, Nms
+from dpuflow.cli.synth import CameraFile
 from dpuflow.errors import InputError
 
 
@@ -23,6 +24,10 @@ def command(
     ] = Path("predictions"),
     dump: Annotated[
         Path | None, typer.Option(help="Write one picture's int8 tensors at the DPU's edges to this .npz.")
+    ] = None,
+    camera: CameraFile = None,
+    units: Annotated[
+        str | None, typer.Option(help="Of a pose's translation: mm, cm, m or in.", show_default="the mesh's")
     ] = None,
     confidence: Confidence = 0.3,
     nms: Nms = 0.45,
@@ -42,6 +47,7 @@ def command(
     from dpuflow.evaluation import open_model
     from dpuflow.evaluation.outputs import check_dump_file, write_arrays
     from dpuflow.evaluation.running import Predictor, dpu_edges, find_sources, run_sources
+    from dpuflow.evaluation.view import choose_view
     from dpuflow.images import read_image
 
     build, sources = open_build(folder), find_sources(inputs)
@@ -51,7 +57,7 @@ def command(
         check_dump_file(dump, build)
     if on == "local" and (overlay or board or sudo or host_key):
         raise InputError("--overlay, --board, --sudo and --host-key are for a board; name it with --on")
-    thresholds = Thresholds(confidence, nms, limit)
+    thresholds, view = Thresholds(confidence, nms, limit), choose_view(build, camera, units)
     with ExitStack() as stack:
         access, progress = stack.enter_context(
             terminal(overlay=overlay, profile=board, sudo=sudo, host_key=host_key)
@@ -62,7 +68,7 @@ def command(
         else:
             model = stack.enter_context(open_on_board(build, on, thresholds, access, progress))
         tensors = dpu_edges(model, read_image(sources[0].path)) if dump else {}
-        record = run_sources(sources, model.predict, model.plan, output, progress)
+        record = run_sources(sources, model.predict, model.plan, output, progress, view)
     if dump:
         write_arrays(dump, tensors)
     if as_json:
@@ -85,5 +91,11 @@ def _summary(entries: list[dict[str, Any]]) -> str:
         return ", ".join(f"{own['class']} {own['share']:.0%}" for own in shares)
     if "classes" in first:
         return ", ".join(f"{found['class']} {found['score']:.2f}" for found in first["classes"])
+    if any("pose" in found for found in first["detections"]):
+        return ", ".join(_placed(found["class"], found["pose"]) for found in first["detections"])
     counts = Counter(found["class"] for found in first["detections"])
     return ", ".join(f"{count} x {name}" for name, count in counts.items()) or "nothing found"
+
+
+def _placed(name: str, pose: dict[str, Any]) -> str:
+    return f"{name} at ({', '.join(f'{x:.4g}' for x in pose['translation'])}) {pose['units']}"

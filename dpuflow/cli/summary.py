@@ -47,6 +47,10 @@ def print_summary(heading: str, dpu: str, summary: "Summary", compiler: str = "n
     maker = "dpuflow's" if compiler == "native" else "AMD's"
     print_rows(heading, [("DPU", [dpu]), ("Compiler", [f"{maker} ({compiler})"]), *_rows(summary)])
     _print_stages(summary, _rows)
+    if summary.stages and (one := summary.frame_speed(1)) and (two := summary.frame_speed(2)):
+        more = two.estimated_latency_ms - one.estimated_latency_ms
+        estimate = f"{one.estimated_latency_ms:.2f} ms with one object, and {more:.2f} ms for each other"
+        print_rows("A whole frame", [("Speed", [f"estimated, not measured: {estimate} (DPU only)"])])
 
 
 def _print_stages(summary: "Summary", rows: Callable[["Summary"], Iterable[Row]]) -> None:
@@ -125,11 +129,17 @@ def _int8_lines(agreement: "Agreement | None", report: dict[str, Any]) -> Iterat
         return
     if agreement and boxes:
         overlap = f" (mean IoU {boxes.mean_iou:.2f})" if boxes.mean_iou else ""
+        overlap += f" (of masks {boxes.mean_mask_iou:.2f})" if boxes.mean_mask_iou else ""
         found = f"finds {boxes.in_both} of float's {boxes.in_float} detections{overlap}"
         yield f"on {agreement.images} of them, {found} and adds {boxes.in_int8 - boxes.in_both}"
         # A detector's scores are left to saturate where they no longer matter, so their error says little.
         return
-    if agreement:
+    if agreement and agreement.pixels:
+        ious = ", ".join(f"{name} {iou:.1f}" for name, iou in agreement.pixels.iou_by_class.items())
+        share = agreement.pixels.same_pixels
+        yield f"on {agreement.images} of them, gives float's class at {share:.2f}% of the pixels"
+        yield f"IoU with float: {ious}"
+    elif agreement:
         yield f"gives float's best class on {agreement.same_top1} of {agreement.images} of them"
     for output in sorted(report["outputs"], key=lambda output: output["snr_db"])[:_NAMED]:
         yield f"{output['name']} follows float with a signal-to-noise ratio of {output['snr_db']} dB"

@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from dpuflow_remote.agent.arrays import camera_list
 from dpuflow_remote.plan import Plan
 
 from dpuflow.deployment.package import digest_and_size
@@ -22,6 +23,13 @@ class Images:
     def __init__(self, name: str, paths: Sequence[Path], dataset: Dataset | None) -> None:
         self.name, self.paths, self.dataset = name, paths, dataset
         self.digests = [digest_and_size(path)[0] for path in paths]
+
+    @property
+    def cameras(self) -> list[object]:
+        """Of each picture, where the labels give them."""
+        return (
+            [camera_list(own.camera) for own in self.dataset.pictures if own.camera] if self.dataset else []
+        )
 
     def record(self, plan: Plan) -> DataSet:
         labels = []

@@ -1,13 +1,14 @@
 """The board's worker, for a DPU build on this machine: the exact engine takes the DPU's place."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
+from pathlib import Path
 
 from dpuflow_remote import Model
 from dpuflow_remote.agent.worker import main
 from dpuflow_remote.engines import Engine
 from dpuflow_remote.plan import Plan, Step
 
-from dpuflow.build.manifest import COMPILED
 from dpuflow.graph import Graph
 from dpuflow.importers.xir import dpu_subgraphs
 from dpuflow.plan.local import Runnable
@@ -15,11 +16,13 @@ from dpuflow.plan.local import Runnable
 
 class ExactModel(Model):
     @cached_property
-    def _subgraphs(self) -> list[Graph]:
-        return dpu_subgraphs(self.folder / COMPILED)
+    def _subgraphs(self) -> Callable[[Path], list[Graph]]:
+        return cache(dpu_subgraphs)
 
     def _open_engine(self, step: Step, plan: Plan) -> Engine:
-        return Runnable(plan, self.folder, self._subgraphs).open_engine(step, plan)
+        return Runnable(plan, self.folder, self._subgraphs(self.folder / step["file"])).open_engine(
+            step, plan
+        )
 
 
 if __name__ == "__main__":

@@ -92,8 +92,10 @@ def _rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def estimated_run(one: Pass, alone: Run, speed: Speed, streams: int, stages: Sequence[StageSummary] = ()) -> Run:
-    """Puts the DPU's estimated time in place of the exact engine's, in a pass with one stream and its run.
+def estimated_run(
+    one: Pass, alone: Run, speed: Speed, streams: int, stages: Sequence[StageSummary] = ()
+) -> Run:
+    """`alone` is the run of the pass `one`. The DPU's estimated time takes the place of the exact engine's.
 
     Streams that ask more of the cores than they can give wait for one, which counts as inference.
     """

@@ -1,10 +1,12 @@
 """Runs the passes of a benchmark, and can give a result from what it has at any moment."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from zlib import crc32
 
 from dpuflow_remote import Prediction
 from dpuflow_remote.boxes import Thresholds
@@ -18,9 +20,11 @@ from dpuflow.deployment.access import LOCAL
 from dpuflow.deployment.data import Images, accuracy_record
 from dpuflow.deployment.passes import IDLE_SECONDS, Pass, estimated_run
 from dpuflow.deployment.session import CACHE, Session
+from dpuflow.errors import InputError
 from dpuflow.evaluation.dataset import Dataset
 from dpuflow.evaluation.tasks import condensed, score
 from dpuflow.folders import sha256_of
+from dpuflow.images import read_image
 
 
 class Recording:
@@ -63,8 +67,15 @@ class Recording:
             session.agent.on_samples = own.samples.append
             idle = IDLE_SECONDS if session.facts.rails and self._engine != "exact" else 0
             keep = len(self._passes) == 1
-            session.agent.send("job", job="measure", images=folder, names=names, idle=idle, keep=keep)
+            session.agent.send(
+                "job", job="measure", images=folder, names=names, idle=idle, keep=keep, cameras=images.cameras
+            )
             self._follow(session, own, keep)
+            session.agent.on_samples = lambda samples: None
+
+    @property
+    def has_frames(self) -> bool:
+        return any(own.frames for own in self._passes)
 
     @property
     def _estimates(self) -> bool:
@@ -158,6 +169,15 @@ class Recording:
         }
         return results.System.model_validate(known)
 
+    def _decodes_differently(self) -> bool:
+        """libjpeg 9 and libjpeg-turbo give slightly different pixels."""
+        started = self._passes[0].started if self._passes else None
+        if not (started and started.sample):
+            return False
+        with suppress(InputError, IndexError):
+            return crc32(read_image(self._images.paths[started.sample[0]]).tobytes()) != started.sample[1]
+        return True
+
     def _notes(self, system: results.System, runs: Sequence[results.Run]) -> tuple[str, ...]:
         closed = ", ".join(self._facts.unreadable_rails) if self._facts and self._engine != "exact" else ""
         notes = {
@@ -168,6 +188,8 @@ class Recording:
                 self._engine == "exact" and not self._estimates
             ),
             f"These power rails could not be read, and are left out: {closed}. They may need --sudo.": closed,
+            "The board's OpenCV decodes the images to other pixels than this machine's, so its predictions "
+            "differ a little from those of `eval`.": self._decodes_differently(),
             "The board slowed its clocks for heat during the run.": any(run.health.throttled for run in runs),
         }
         labels = self._images.dataset.notes if self._images.dataset else []

@@ -14,7 +14,7 @@ from dpuflow.build import Build, open_build
 from dpuflow.evaluation.dataset import Dataset, Picture
 from dpuflow.evaluation.local import runnable_build
 from dpuflow.evaluation.metrics import Scores, Size
-from dpuflow.evaluation.tasks import Task, read_labels, score, task_of
+from dpuflow.evaluation.tasks import Task, condensed, read_labels, score, task_of
 from dpuflow.images import read_image
 from dpuflow.model import Model
 from dpuflow.plan.local import Runnable, runnable_model
@@ -50,7 +50,7 @@ class Evaluation:
 def evaluate(
     build: Build | str | Path,
     images: str | Path | None,
-    labels: str | Path,
+    labels: str | Path | Dataset,
     thresholds: Thresholds = FOR_SCORING,
     progress: Progress = silent,
 ) -> Evaluation:
@@ -59,7 +59,8 @@ def evaluate(
     if build.manifest.float_plan:
         runnables.append(runnable_build(build, "float_plan"))
     plan = runnables[0].plan
-    dataset = read_labels(Path(labels), Path(images) if images else None, plan)
+    folder = Path(images) if images else None
+    dataset = labels if isinstance(labels, Dataset) else read_labels(Path(labels), folder, plan)
     sizes, predictions = _predict(runnables, dataset, thresholds, progress)
     scores = [score(plan, dataset, sizes, own) for own in predictions]
     return Evaluation(task_of(plan), dataset, predictions[0], scores[0], scores[1] if scores[1:] else None)
@@ -86,7 +87,8 @@ def _predict(
         picture.check_size(size)
         if not hasattr(own, "interpreters"):
             own.interpreters = [runnable.interpreter(thresholds, threads=1) for runnable in runnables]
-        return size, [interpreter.predict(frame, picture.camera) for interpreter in own.interpreters]
+        found = (interpreter.predict(frame, picture.camera) for interpreter in own.interpreters)
+        return size, [condensed(runnables[0].plan, dataset, picture, prediction) for prediction in found]
 
     results = []
     with ThreadPoolExecutor(_workers()) as pool:

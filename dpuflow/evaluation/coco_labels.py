@@ -4,12 +4,13 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeFloat
 
 from dpuflow.errors import InputError
 from dpuflow.evaluation.classes import match_classes
+from dpuflow.evaluation.coco_masks import Rle, labelled_mask
 from dpuflow.evaluation.dataset import Dataset, Picture, Truth
 from dpuflow.evaluation.pairing import pair_pictures
 from dpuflow.settings import read_text, validated
@@ -31,6 +32,7 @@ class _Annotation(_Entry):
     category_id: int
     bbox: tuple[float, float, NonNegativeFloat, NonNegativeFloat]
     iscrowd: Annotated[bool, BeforeValidator(lambda value: value or False)] = False
+    segmentation: Any = None
 
 
 class _Category(_Entry):
@@ -44,7 +46,7 @@ class _Instances(_Entry):
     categories: list[_Category]
 
 
-def read_coco(path: Path, images: Path, classes: Sequence[str]) -> Dataset:
+def read_coco(path: Path, images: Path, classes: Sequence[str], with_masks: bool = False) -> Dataset:
     instances, notes = _parse(path), list[str]()
     paths = pair_pictures([image.file_name for image in instances.images], images, path, notes)
     present = {str(instances.images[position].id) for position in paths}
@@ -55,16 +57,26 @@ def read_coco(path: Path, images: Path, classes: Sequence[str]) -> Dataset:
         )
     names = {category.id: category.name for category in sorted(instances.categories, key=lambda c: c.id)}
     label_of = match_classes(names, {entry.category_id for entry in annotations}, classes, path, notes)
-    truths = defaultdict(list)
+    truths, by_id = defaultdict(list), {str(image.id): image for image in instances.images}
     for entry in annotations:
         if entry.category_id in label_of:
-            truths[str(entry.image_id)].append(Truth(label_of[entry.category_id], entry.bbox, entry.iscrowd))
+            mask = _mask(entry, by_id[str(entry.image_id)], path) if with_masks else None
+            truths[str(entry.image_id)].append(
+                Truth(label_of[entry.category_id], entry.bbox, entry.iscrowd, mask)
+            )
     pictures = []
     for position, file in paths.items():
         image = instances.images[position]
         size = (image.width, image.height) if image.width and image.height else None
         pictures.append(Picture(file, image.id, truths[str(image.id)], size))
     return Dataset(pictures, {label: id_ for id_, label in label_of.items()}, notes)
+
+
+def _mask(entry: _Annotation, image: _Image, path: Path) -> Rle:
+    try:
+        return labelled_mask(entry.segmentation, image.width, image.height)
+    except ValueError as error:
+        raise InputError(f"{path}: an object in '{image.file_name}' {error}") from error
 
 
 def _parse(path: Path) -> _Instances:

@@ -1,9 +1,9 @@
 """Labelled pictures, whatever format they came in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dpuflow_remote import Camera
 
@@ -16,6 +16,10 @@ class Truth(NamedTuple):
     box: tuple[float, float, float, float] = (0, 0, 1, 1)
     """Left, top, width and height, in pixels or as shares of the picture: see `Dataset.relative`."""
     crowd: bool = False
+    mask: dict[str, Any] | None = None
+    """In COCO's run-length encoding."""
+    pose: list[list[float]] | None = None
+    """The rows of [R|t], in millimetres."""
 
 
 class Picture(NamedTuple):
@@ -25,6 +29,11 @@ class Picture(NamedTuple):
     size: tuple[int, int] | None = None
     """The width and height that the labels were drawn on, where they say."""
     camera: Camera | None = None
+    masks: tuple[Path, ...] = ()
+    """A PNG of class numbers for each of the model's outputs."""
+    depth: Path | None = None
+    depth_scale: float = 1
+    """Millimetres for each step of `depth`."""
 
     def check_size(self, size: tuple[int, int]) -> None:
         if self.size and self.size != size:
@@ -35,6 +44,12 @@ class Picture(NamedTuple):
             )
 
 
+class PosedObject(NamedTuple):
+    mesh: Path
+    diameter: float
+    symmetric: bool
+
+
 @dataclass(frozen=True)
 class Dataset:
     pictures: list[Picture]
@@ -43,3 +58,7 @@ class Dataset:
     notes: list[str]
     """What was left out or assumed."""
     relative: bool = False
+    white_masks: tuple[bool, ...] = ()
+    """For each of a picture's masks, whether it has 255 for class 1."""
+    objects: Mapping[int, PosedObject] = field(default_factory=dict)
+    """By class, where the labels are poses."""

@@ -22,6 +22,12 @@ def require_images(images: Path | None, labels: Path) -> Path:
     return images
 
 
+def read_instances(labels: Path, images: Path | None, plan: Plan) -> Dataset:
+    if labels.suffix.lower() != ".json":
+        raise InputError(f"{labels}: labels with a mask for each object are COCO JSON")
+    return read_coco(labels, require_images(images, labels), plan.classes, with_masks=True)
+
+
 def read_boxes(labels: Path, images: Path | None, plan: Plan) -> Dataset:
     suffix = labels.suffix.lower()
     if suffix in (".yaml", ".yml"):

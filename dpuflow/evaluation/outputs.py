@@ -33,7 +33,7 @@ def check_detections_file(path: Path, build: Build) -> None:
     task = TASKS.get(load_plan(build.folder).kind)
     if not (task and task.results):
         raise InputError(f"{build.folder}: is no detector, so --detections has nothing to write")
-    _check_replaceable(path, build, (b'[{"image_id"', b"[]"), "detections")
+    _check_replaceable(path, build, (b'[{"image_id"', b"[]", b"scene_id,im_id"), "detections")
 
 
 def check_dump_file(path: Path, build: Build) -> None:

@@ -9,8 +9,8 @@ from dpuflow_remote import Prediction
 from dpuflow_remote.plan import Plan
 
 from dpuflow.errors import InputError
-from dpuflow.evaluation import labels, metrics
-from dpuflow.evaluation.dataset import Dataset
+from dpuflow.evaluation import bop, label_maps, labels, metrics, poses
+from dpuflow.evaluation.dataset import Dataset, Picture
 from dpuflow.evaluation.metrics import Scores, Size
 
 
@@ -22,6 +22,8 @@ class Task(NamedTuple):
     """Of the scores in points. The first is the headline, and `<headline>_by_class` breaks it down."""
     results: Callable[[Dataset, Sequence[Prediction]], str] | None = None
     """The text of the file that --detections writes."""
+    condense: Callable[[Plan, Dataset, Picture, Prediction], Prediction] | None = None
+    """Keeps of a large prediction only what `score` needs."""
 
     @property
     def metric(self) -> str:
@@ -32,11 +34,28 @@ def _coco_text(dataset: Dataset, predictions: Sequence[Prediction]) -> str:
     return json.dumps(metrics.coco_results(dataset, predictions))
 
 
+_POSES = Task(
+    bop.read_bop, poses.score_poses, {key: own.title for key, own in poses.RECALLS.items()}, bop.bop_results
+)
 TASKS = {
     "boxes": Task(
         labels.read_boxes, metrics.score_boxes, {"ap": "AP", "ap50": "AP50", "ap75": "AP75"}, _coco_text
     ),
     "classes": Task(labels.read_class_labels, metrics.score_classes, {"top1": "Top-1", "top5": "Top-5"}),
+    "label_maps": Task(
+        label_maps.read_label_maps,
+        label_maps.score_label_maps,
+        {"miou": "mIoU", "pixel_accuracy": "Pixel accuracy"},
+        condense=label_maps.with_counts,
+    ),
+    "masks": Task(
+        labels.read_instances,
+        metrics.score_masks,
+        {"mask_ap": "Mask AP", "mask_ap50": "Mask AP50", "mask_ap75": "Mask AP75", "ap": "Box AP"},
+        _coco_text,
+    ),
+    "keypoints": _POSES,
+    "codebook": _POSES,
 }
 
 
@@ -56,6 +75,11 @@ def read_labels(path: Path, images: Path | None, plan: Plan) -> Dataset:
     if not any(not truth.crowd for picture in dataset.pictures for truth in picture.truths):
         raise InputError(f"{path}: has no object of the model's classes in these pictures")
     return dataset
+
+
+def condensed(plan: Plan, dataset: Dataset, picture: Picture, prediction: Prediction) -> Prediction:
+    condense = task_of(plan).condense
+    return condense(plan, dataset, picture, prediction) if condense else prediction
 
 
 def score(plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]) -> Scores:

@@ -7,14 +7,35 @@ import numpy as np
 
 from dpuflow.errors import InputError, suggestion
 from dpuflow.graph import Graph, Tensor
+from dpuflow.heads import poses, segmentation
 from dpuflow.heads.detectors import lay_out
 from dpuflow.heads.layout import Field, Layout, Misfit
-from dpuflow.model import BaseHead, ClassifierHead, DetectorHead, Head, RawHead, TaskHead
+from dpuflow.model import (
+    AaeHead,
+    BaseHead,
+    ClassifierHead,
+    DetectorHead,
+    Head,
+    MaskHead,
+    ProposalHead,
+    PvnetHead,
+    RawHead,
+    RegionBoxHead,
+    SegmentationHead,
+    TaskHead,
+)
 
 FLAT_LOGIT = 8.0
 """Beyond it, a sigmoid is within 0.0004 of its end."""
 _TELLING = {"sigmoid": FLAT_LOGIT, "tanh": FLAT_LOGIT / 2, "exp": FLAT_LOGIT}
-TASK_DECODING: dict[type[TaskHead], Callable[[Any, list[Tensor], tuple[int, int]], dict[str, Any]]] = {}
+TASK_DECODING: dict[type[TaskHead], Callable[[Any, list[Tensor], tuple[int, int]], dict[str, Any]]] = {
+    SegmentationHead: segmentation.label_maps,
+    ProposalHead: segmentation.proposals,
+    RegionBoxHead: segmentation.refined_boxes,
+    MaskHead: segmentation.masks,
+    PvnetHead: poses.voting,
+    AaeHead: poses.codebook,
+}
 """From a head, its outputs and the input's size to its decode step, with the kind. Each may raise Misfit."""
 
 

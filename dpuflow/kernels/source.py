@@ -40,6 +40,7 @@ def kernel_sources(plan: Plan) -> dict[str, bytes]:
         "flags": FLAGS,
         "input": _input(plan),
         "detector": _detector(plan) if detects_in_c(plan) else None,
+        "segments": plan.decode["kind"] in ("label_maps", "proposals"),
     }
     return {
         name: environment.get_template(f"kernels/{name}.j2").render(context).encode()

@@ -13,7 +13,16 @@ from dpuflow_remote.stages import STAGE_DECODERS
 from dpuflow.errors import InputError
 from dpuflow.graph import Graph, Node, Tensor, ops
 from dpuflow.heads import box_layout, check_head, head_outputs, task_decoding
-from dpuflow.model import ClassifierHead, Head, Model, Preprocessing, RawHead, RoiAlign, TaskHead
+from dpuflow.model import (
+    ClassifierHead,
+    Head,
+    Model,
+    Preprocessing,
+    RawHead,
+    RoiAlign,
+    SegmentationHead,
+    TaskHead,
+)
 
 XMODEL_FILE = "model.xmodel"
 
@@ -46,8 +55,10 @@ def check_model(model: Model) -> tuple[Preprocessing, Head]:
             f"{graph.name}: {preprocessing.channels} pre-processing makes one picture of {channels} "
             f"channels, and the network takes {', '.join(map(str, shapes))}, channels last"
         )
-    if not {len(preprocessing.mean), len(preprocessing.std)} <= {1, channels}:
-        raise InputError(f"{graph.name}: mean and std each need one value, or one for each channel")
+    if isinstance(head, SegmentationHead) and preprocessing.fit == "crop":
+        raise InputError(f"{graph.name}: a crop leaves part of the picture with no class; choose another fit")
+    if not {len(preprocessing.mean), len(preprocessing.std), np.size(preprocessing.fill)} <= {1, channels}:
+        raise InputError(f"{graph.name}: fill, mean and std each need one value, or one for each channel")
     check_head(head, graph)
     _check_stages(model, head)
     if not isinstance(head, RawHead) and model.classes and len(model.classes) != head.classes:

@@ -1,7 +1,7 @@
 """Hands the runtime's interpreter the engines of a machine with no accelerator."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -90,6 +90,10 @@ class Runnable(NamedTuple):
 
 def runnable_model(model: Model) -> Runnable:
     """For a float graph, or one that is placed and quantized."""
+    return reduce(Runnable.then, map(_runnable_network, model.stages), _runnable_network(model))
+
+
+def _runnable_network(model: Model) -> Runnable:
     if all(tensor.fix_point is None for tensor in model.graph.tensors.values()):
         from dpuflow.exporters.onnx import export_onnx
 

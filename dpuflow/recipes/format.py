@@ -73,6 +73,7 @@ def _sha256(text: str) -> str:
     return digest
 
 
+InputSize = Annotated[tuple[int, int], BeforeValidator(_size)]
 Url = Annotated[str, AfterValidator(_url)]
 Sha256 = Annotated[str, AfterValidator(_sha256)]
 
@@ -125,7 +126,7 @@ class Calibration(Spec):
 
 
 class NetworkRecipe(Spec):
-    size: Annotated[tuple[int, int], BeforeValidator(_size)] | None = None
+    size: InputSize | None = None
     classes: Annotated[tuple[str, ...], BeforeValidator(_class_names), Field(min_length=1)] | None = None
     topology: Topology
     weights: Weights = Weights()

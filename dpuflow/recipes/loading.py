@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 
 from dpuflow.errors import InputError, suggestion
 from dpuflow.folders import sha256_of
+from dpuflow.heads.segmentation import without_upsampling
 from dpuflow.importers import import_model
-from dpuflow.model import Head, Model, Preprocessing, RawHead, Stage
+from dpuflow.model import Head, Model, Preprocessing, RawHead, SegmentationHead, Stage
 from dpuflow.progress import Progress, silent, step
 from dpuflow.recipes.format import BareFile, BuiltInRecipe, NetworkRecipe, Recipe, StageRecipe, find_recipe
+from dpuflow.recipes.meshes import codebook_maker, with_shapes
 
 if TYPE_CHECKING:
     import torch
@@ -58,7 +60,7 @@ def load_model(
     if isinstance(recipe, BuiltInRecipe) and classes:
         fitting = getattr(loaded.head, "classes", len(classes)) == len(classes)
         classes = loaded.classes or (classes if fitting else None)
-    described = _described(loaded, name, recipe.preprocessing, recipe.head, classes)
+    described = _described(loaded, name, recipe.preprocessing, recipe.head, classes, keep_decoding)
     later = [_stage(described, stage, stand_in_weights, progress) for stage in recipe.stages]
     return replace(described, stages=(*described.stages, *later))
 
@@ -71,7 +73,9 @@ def _stage(first: Model, recipe: StageRecipe, stand_in_weights: bool, progress: 
         )
     alone = Recipe.model_construct(name=f"{first.graph.name}-{recipe.name}", **fields)
     loaded = load_model(alone, stand_in_weights=stand_in_weights, progress=progress)
-    return replace(loaded, stage=Stage(recipe.name, recipe.crops))
+    return replace(
+        loaded, stage=Stage(recipe.name, recipe.crops, tables=codebook_maker(first, loaded, recipe.crops))
+    )
 
 
 def from_torch(
@@ -94,14 +98,19 @@ def _described(
     preprocessing: Preprocessing | None,
     head: Head | None,
     classes: Sequence[str] | None,
+    keep_decoding: bool = False,
 ) -> Model:
-    return replace(
+    graph, head = model.graph, _head(model.head, head, name)
+    if isinstance(head, SegmentationHead) and not keep_decoding:
+        graph, head = without_upsampling(graph, head)
+    described = replace(
         model,
-        graph=replace(model.graph, name=name),
+        graph=replace(graph, name=name),
         preprocessing=preprocessing or model.preprocessing,
-        head=_head(model.head, head, name),
+        head=head,
         classes=tuple(classes) if classes else model.classes,
     )
+    return with_shapes(described)
 
 
 def _channels(preprocessing: Preprocessing | None) -> int:

@@ -1,6 +1,7 @@
 """What the built-in topologies are written with: layers that take their weights by PyTorch's names."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ class Network:
 
     def __init__(self, name: str, size: tuple[int, int], weights: Path | None, epsilon: float = 1e-5) -> None:
         self._builder = GraphBuilder(name)
-        self._file, self._epsilon = weights, epsilon
+        self._file, self.epsilon = weights, epsilon
         self._state = read_state_dict(weights) if weights else None
         self._unread = set(self._state or ())
         self.input = self._builder.input("images", (1, size[1], size[0], 3))
@@ -28,9 +29,29 @@ class Network:
             name = self._builder.name
             raise InputError(f"{name}: needs sides that are multiples of {stride}, not {width}x{height}")
 
-    def filters(self, layer: str, default: int) -> int:
+    def part(self, name: str, shape: ops.Shape) -> "Network":
+        """Another network that reads the same weights. `finish` then counts what it has read."""
+        other = copy(self)
+        other._builder = GraphBuilder(f"{self._builder.name}-{name}")
+        other.input = other._builder.input("regions", shape)
+        return other
+
+    @property
+    def is_trained(self) -> bool:
+        return self._state is not None
+
+    def has(self, layer: str) -> bool:
+        return f"{layer}.weight" in (self._state or ())
+
+    def rename(self, present_name: Callable[[str], str]) -> None:
+        """For files from before the authors renamed some layers."""
+        if self._state:
+            self._state = {present_name(name): values for name, values in self._state.items()}
+            self._unread = set(self._state)
+
+    def filters(self, layer: str, default: int, parameter: str = "weight") -> int:
         """How many outputs the trained layer has, which tells the number of classes."""
-        return len(self._state.get(f"{layer}.weight", range(default))) if self._state else default
+        return len(self._state.get(f"{layer}.{parameter}", range(default))) if self._state else default
 
     def parameter(self, name: str, shape: ops.Shape, stand_in: float = 0.0) -> np.ndarray:
         if self._state is None:
@@ -62,12 +83,17 @@ class Network:
         *,
         groups: int = 1,
         bias: bool = False,
+        dilation: int = 1,
+        padding: ops.Padding | None = None,
         deformed_by: tuple[Tensor, ...] = (),
     ) -> Tensor:
         shape = (channels, x.shape[3] // groups, kernel, kernel)
         weights = _channels_last(self.parameter(f"{name}.weight", shape))
-        kind, pad = ops.DeformConv if deformed_by else ops.Conv, ops.Padding(*[(kernel - 1) // 2] * 4)
-        op = kind(weights, self._bias(name, channels, bias), (stride, stride), pad, groups=groups)
+        kind = ops.DeformConv if deformed_by else ops.Conv
+        pad = padding or ops.Padding(*[(kernel - 1) // 2 * dilation] * 4)
+        op = kind(
+            weights, self._bias(name, channels, bias), (stride, stride), pad, (dilation, dilation), groups
+        )
         return self.add(name, op, x, *deformed_by)
 
     def enlarge(self, name: str, x: Tensor, factor: int, depthwise: bool) -> Tensor:
@@ -89,7 +115,7 @@ class Network:
         """A batch norm and its activation."""
         shape = x.shape[3:]
         gain = self.parameter(f"{name}.weight", shape, stand_in=1.0)
-        scale = gain / np.sqrt(self.parameter(f"{name}.running_var", shape, stand_in=1.0) + self._epsilon)
+        scale = gain / np.sqrt(self.parameter(f"{name}.running_var", shape, stand_in=1.0) + self.epsilon)
         shift = self.parameter(f"{name}.bias", shape) - scale * self.parameter(f"{name}.running_mean", shape)
         x = self.add(name, ops.ScaleShift(scale, shift), x)
         return self.add(name, ops.Unary(then), x) if then else x
@@ -110,6 +136,9 @@ class Network:
         if spare:
             name = self._builder.name
             raise InputError(f"{self._file}: does not fit {name}, which has no place for '{min(spare)}'")
+        return self.graph(outputs)
+
+    def graph(self, outputs: Iterable[Tensor]) -> Graph:
         graph = self._builder.finish(*outputs)
         return graph if self._state else with_stand_in_weights(graph)
 

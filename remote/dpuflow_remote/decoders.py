@@ -9,8 +9,10 @@ from .engines.onnx import to_nchw
 from .fixed import exponential_table
 from .kernels import Kernels
 from .plan import Plan
+from .pose.pvnet import PvnetDecoder
 from .prediction import Prediction, Scene
 from .preprocess import boxes_in_frame
+from .segmentation import rcnn, semantic
 
 TOP_CLASSES = 5
 
@@ -55,4 +57,7 @@ DECODERS: Dict[str, Callable[[Plan, Kernels], Decoder]] = {
     "boxes": _boxes,
     "classes": _classes,
     "raw": _raw,
+    "keypoints": PvnetDecoder,
+    "label_maps": semantic.label_maps,
+    "proposals": rcnn.proposals,
 }

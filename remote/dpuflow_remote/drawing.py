@@ -2,20 +2,25 @@
 
 import colorsys
 import unicodedata
-from typing import Sequence, Tuple
+from typing import Optional, Sequence, Tuple
 
 import cv2
 import numpy as np
 
+from .optics import Camera
+from .plan import Plan
+from .pose.drawing import draw_pose
 from .prediction import Prediction
+from .segmentation.pasting import mask_in_window
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _GOLDEN_RATIO = 0.618034
 
 
 def annotate(frame: np.ndarray, prediction: Prediction, classes: Sequence[str]) -> np.ndarray:
-    """A copy of the BGR frame with the boxes, or with a classifier's best classes in the corner."""
+    """A copy of the BGR frame with the boxes and masks, or with a classifier's best classes in the corner."""
     picture = frame.copy()
+    _tint_masks(picture, prediction)
     scale = max(0.35, max(frame.shape[:2]) / 1400)
     for rank in reversed(range(len(prediction.labels))):
         label = int(prediction.labels[rank])
@@ -23,11 +28,38 @@ def annotate(frame: np.ndarray, prediction: Prediction, classes: Sequence[str]) 
         left, top = 0, round((rank + 1) * 36 * scale)
         if len(prediction.boxes):
             left, top, right, bottom = (round(value) for value in prediction.boxes[rank].tolist())
-            cv2.rectangle(picture, (left, top), (right, bottom), colour, max(1, round(3 * scale)))
+            if prediction.poses is None:
+                cv2.rectangle(picture, (left, top), (right, bottom), colour, max(1, round(3 * scale)))
         # OpenCV's fonts hold ASCII alone.
         name = unicodedata.normalize("NFKD", classes[label]).encode("ascii", "ignore").decode().strip()
         _caption(picture, f"{name or label} {prediction.scores[rank]:.2f}", left, top, colour, scale)
     return picture
+
+
+def annotate_with_poses(
+    frame: np.ndarray, prediction: Prediction, plan: Plan, camera: Optional[Camera]
+) -> np.ndarray:
+    """As `annotate`, with each pose as a 3D box and axes."""
+    picture = annotate(frame, prediction, plan.classes)
+    if camera and prediction.poses is not None:
+        for label, pose in zip(prediction.labels.tolist(), prediction.poses):
+            bounds = np.array(plan.last_decode["shapes"][label]["bounds"])
+            draw_pose(picture, pose, bounds, camera, _colour(label), max(1, max(frame.shape) // 640))
+    return picture
+
+
+def _tint_masks(picture: np.ndarray, prediction: Prediction) -> None:
+    """Class 0 of a label map, which is most often the background, stays as it is."""
+    for output, labels in enumerate(() if prediction.label_maps is None else prediction.label_maps):
+        colours = np.array([_colour(label + 11 * output) for label in range(int(labels.max()) + 1)], np.uint8)
+        _tint(picture, labels > 0, colours.take(labels, axis=0))
+    for rank, mask in reversed(list(enumerate(() if prediction.masks is None else prediction.masks))):
+        window, likely = mask_in_window(mask, prediction.boxes[rank], picture.shape)
+        _tint(picture[window], likely > 0.5, np.array(_colour(int(prediction.labels[rank])), np.uint8))
+
+
+def _tint(picture: np.ndarray, where: np.ndarray, colours: np.ndarray) -> None:
+    np.copyto(picture, picture // 2 + colours // 2, where=where[..., np.newaxis])
 
 
 def _colour(label: int) -> Tuple[int, ...]:

@@ -9,6 +9,8 @@ from .boxes import BoxDecoder, Detections, Thresholds
 from .operators import spatial
 from .plan import Arrays, Plan
 from .preprocess import Preprocessor
+from .segmentation import sampling
+from .segmentation.sampling import Taps
 
 
 class Kernels:
@@ -32,6 +34,14 @@ class Kernels:
 
     def softmax(self, logits: np.ndarray, table: Optional[np.ndarray]) -> np.ndarray:
         return fixed.softmax(logits, table)
+
+    def resize_argmax(self, scores: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
+        return sampling.resize_argmax(scores, rows, columns)
+
+    def pool_regions(
+        self, features: np.ndarray, rows: Taps, columns: Taps, shift: int, to_int8: bool
+    ) -> np.ndarray:
+        return sampling.pool_regions(features, rows, columns, shift, to_int8)
 
     def sample_bilinear(self, x: np.ndarray, points: np.ndarray, mask: np.ndarray) -> np.ndarray:
         return spatial.sample_bilinear(x, points, mask)

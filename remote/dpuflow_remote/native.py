@@ -18,6 +18,16 @@ from .errors import RunError
 from .kernels import Kernels
 from .plan import Arrays, Plan
 from .preprocess import Preprocessor
+from .segmentation.sampling import Taps
+
+
+class _Taps(ctypes.Structure):
+    _fields_ = (("indices", c_void_p), ("weights", c_void_p), ("count", c_size_t))
+
+
+def _in_c(taps: Taps) -> _Taps:
+    return _Taps(taps.indices.ctypes.data, taps.weights.ctypes.data, taps.indices[..., 0].size)
+
 
 _LOOK_UP = [c_void_p, c_size_t, c_void_p, c_int, c_void_p]
 _SIGNATURES: Dict[str, List[Any]] = {
@@ -27,6 +37,8 @@ _SIGNATURES: Dict[str, List[Any]] = {
     "look_up_int8": _LOOK_UP,
     "look_up_float": _LOOK_UP,
     "softmax": [c_void_p, c_size_t, c_size_t, c_void_p, c_int, c_void_p],
+    "resize_argmax": [c_void_p, *[c_size_t] * 3, _Taps, _Taps, c_int, c_void_p, c_void_p],
+    "pool_regions": [c_void_p, *[c_size_t] * 3, _Taps, _Taps, c_int, c_int, c_void_p],
     "sample_bilinear": [c_void_p, *[c_size_t] * 4, c_void_p, c_void_p, c_size_t, c_int, c_void_p],
 }
 
@@ -94,6 +106,26 @@ class NativeKernels(Kernels):
             return super().softmax(logits, table)
         out, width = np.empty(logits.shape, np.float32), logits.shape[-1]
         self._call("softmax", logits, logits.size // width, width, table, self._threads, out)
+        return out
+
+    def resize_argmax(self, scores: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
+        if scores.dtype != np.int8:
+            return super().resize_argmax(scores, rows, columns)
+        scratch = np.empty(scores.shape[:2], np.uint8)
+        out = np.empty((len(rows.indices), len(columns.indices)), np.uint8)
+        self._call(
+            "resize_argmax", scores, *scores.shape, _in_c(rows), _in_c(columns), self._threads, scratch, out
+        )
+        return out
+
+    def pool_regions(
+        self, features: np.ndarray, rows: Taps, columns: Taps, shift: int, to_int8: bool
+    ) -> np.ndarray:
+        if features.dtype != np.int8 or not to_int8 or not 1 <= shift <= 24:
+            return super().pool_regions(features, rows, columns, shift, to_int8)
+        (count, side, _), (_, width, channels) = rows.indices.shape, features.shape
+        out, taps = np.empty((count, side, side, channels), np.int8), (_in_c(rows), _in_c(columns))
+        self._call("pool_regions", features, width, channels, side, *taps, shift, self._threads, out)
         return out
 
     def sample_bilinear(self, x: np.ndarray, points: np.ndarray, mask: np.ndarray) -> np.ndarray:

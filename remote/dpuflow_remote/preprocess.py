@@ -84,6 +84,12 @@ def boxes_in_frame(boxes: np.ndarray, place: Placement, width: int, height: int)
     return np.minimum(np.maximum((boxes - origin) * scale, 0), np.array((width, height) * 2, np.float32))
 
 
+def boxes_in_input(boxes: np.ndarray, place: Placement, width: int, height: int) -> np.ndarray:
+    """Takes corners from the frame to the network's input."""
+    scale = np.array((place.width / width, place.height / height) * 2, np.float32)
+    return boxes * scale + np.array((place.left, place.top) * 2, np.float32)
+
+
 def _as_bgr(frame: np.ndarray) -> np.ndarray:
     if not isinstance(frame, np.ndarray):
         raise RunError(

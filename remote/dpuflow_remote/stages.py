@@ -10,8 +10,11 @@ from .engines import EngineOpener
 from .kernels import Kernels
 from .network import PHASES, Network
 from .plan import Arrays, Plan
+from .pose.codebook import CodebookDecoder
 from .prediction import Prediction, Scene
 from .preprocess import Preprocessor
+from .segmentation import rcnn
+from .segmentation.roi_align import roi_align
 
 Feed = Callable[[Scene, np.ndarray], np.ndarray]
 """Gives one input of the network for each of these boxes, along the first axis."""
@@ -39,8 +42,12 @@ def _crops(stage: Plan, first: Plan, kernels: Kernels) -> Feed:
     )
 
 
-FEEDS: Mapping[str, Callable[[Plan, Plan, Kernels], Feed]] = {"crops": _crops}
-STAGE_DECODERS: Mapping[str, Callable[[Plan, Thresholds], StageDecoder]] = {}
+FEEDS: Mapping[str, Callable[[Plan, Plan, Kernels], Feed]] = {"crops": _crops, "roi_align": roi_align}
+STAGE_DECODERS: Mapping[str, Callable[[Plan, Thresholds], StageDecoder]] = {
+    "refined_boxes": rcnn.refined_boxes,
+    "masks": rcnn.masks,
+    "codebook": CodebookDecoder,
+}
 
 
 def stacked_inputs(stage: Plan, feed: Feed, scene: Scene) -> Iterator[Arrays]:

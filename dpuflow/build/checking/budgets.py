@@ -20,7 +20,6 @@ class Figures(BaseModel):
 
     dpu_subgraphs: int
     host_layers: tuple[HostLayer, ...] = ()
-    speed: Speed | None = None
 
 
 class EarlierStage(BaseModel):
@@ -32,6 +31,7 @@ class Earlier(Figures):
     version: Literal[1]
     model: str
     board: str
+    latency_ms: float | None
     stages: tuple[EarlierStage, ...] = ()
 
 
@@ -59,57 +59,54 @@ def read_baseline(path: Path) -> Baseline:
 
 
 def judged(check: Check, budgets: Budgets, baseline: Baseline | None) -> Check:
-    if check.summary is None:
+    summary = check.summary
+    if summary is None:
         return check
     if not isinstance(check.board, Board):
         return check if budgets == Budgets() else replace(check, notes=("has no DPU, so no budget applies",))
-    breaches = list(_over_budget(check.summary, budgets))
     earlier = baseline.get((Path(check.model), check.board.name)) if baseline else None
     if earlier and earlier.dpu_subgraphs:
-        breaches += _regressions(check.summary, earlier, budgets.max_slowdown_percent)
-        check = replace(
-            check, earlier_latency_ms=earlier.speed.estimated_latency_ms if earlier.speed else None
-        )
+        check = replace(check, earlier_latency_ms=earlier.latency_ms)
     elif baseline is not None:
-        check = replace(check, notes=("has no figures in the baseline to compare with",))
+        check, earlier = replace(check, notes=("has no figures in the baseline to compare with",)), None
+    breaches = [
+        *_too_slow(summary.frame_speed(), check.earlier_latency_ms, budgets),
+        *_too_split(summary, earlier, budgets),
+    ]
     stored = {stage.name: stage.summary for stage in earlier.stages} if earlier else {}
-    for stage in check.summary.stages if check.summary else ():
-        own = list(_over_budget(stage.summary, budgets))
-        if stage.name in stored:
-            own += _regressions(stage.summary, stored[stage.name], budgets.max_slowdown_percent)
+    for stage in summary.stages:
+        own = _too_split(stage.summary, stored.get(stage.name), budgets)
         breaches += (f"in the stage '{stage.name}', {breach}" for breach in own)
     if not breaches:
         return check
     return replace(check, error=CheckFailed(f"{check.model} for {check.board.name}: {'; '.join(breaches)}"))
 
 
-def _over_budget(summary: Summary, budgets: Budgets) -> Iterator[str]:
-    speed, most_ms, most_subgraphs = summary.speed, budgets.max_latency_ms, budgets.max_subgraphs
-    if most_ms is not None and speed is None:
-        yield "ISA0 code has no latency estimate to hold to --max-latency"
-    if most_ms is not None and speed and not speed.estimated_latency_ms <= most_ms:
+def _too_slow(speed: Speed | None, before: float | None, budgets: Budgets) -> Iterator[str]:
+    most, percent = budgets.max_latency_ms, budgets.max_slowdown_percent
+    if speed is None:
+        if most is not None:
+            yield "ISA0 code has no latency estimate to hold to --max-latency"
+        return
+    now = speed.estimated_latency_ms
+    if most is not None and not now <= most:
         costliest = "".join(f", and '{layer.layer}' costs most" for layer in speed.layers[:1])
-        latency = speed.estimated_latency_ms
-        yield f"the estimated latency is {latency:g} ms, over --max-latency {most_ms:g}{costliest}"
-    if most_subgraphs is not None and summary.dpu_subgraphs > most_subgraphs:
-        cause = "".join(f", and {_worded(layer)}" for layer in summary.host_layers[:1])
-        yield f"it has {summary.dpu_subgraphs} DPU subgraphs, over --max-subgraphs {most_subgraphs}{cause}"
+        yield f"the estimated latency is {now:g} ms, over --max-latency {most:g}{costliest}"
+    if before is not None and not now <= before * (1 + percent / 100):
+        yield f"the estimated latency grew from {before:g} to {now:g} ms, more than {percent:g}%"
 
 
-def _regressions(summary: Summary, earlier: Figures, percent: float) -> Iterator[str]:
-    if summary.speed and earlier.speed:
-        now, before = summary.speed.estimated_latency_ms, earlier.speed.estimated_latency_ms
-        if not now <= before * (1 + percent / 100):
-            yield f"the estimated latency grew from {before:g} to {now:g} ms, more than {percent:g}%"
-    if summary.dpu_subgraphs > earlier.dpu_subgraphs:
-        yield f"the DPU subgraphs grew from {earlier.dpu_subgraphs} to {summary.dpu_subgraphs}"
+def _too_split(summary: Summary, earlier: Figures | None, budgets: Budgets) -> Iterator[str]:
+    subgraphs, most, on_host = summary.dpu_subgraphs, budgets.max_subgraphs, summary.host_layers
+    if most is not None and subgraphs > most:
+        cause = "".join(f", and {_worded(layer)}" for layer in on_host[:1])
+        yield f"it has {subgraphs} DPU subgraphs, over --max-subgraphs {most}{cause}"
+    if earlier and subgraphs > earlier.dpu_subgraphs:
+        yield f"the DPU subgraphs grew from {earlier.dpu_subgraphs} to {subgraphs}"
     # Counted, since an export renames its layers at any change.
-    if len(summary.host_layers) > len(earlier.host_layers):
-        added = next(
-            (own for own in summary.host_layers if own not in earlier.host_layers), summary.host_layers[0]
-        )
-        growth = f"from {len(earlier.host_layers)} to {len(summary.host_layers)}"
-        yield f"the host layers grew {growth}, and {_worded(added)}"
+    if earlier and len(on_host) > len(earlier.host_layers):
+        added = next((own for own in on_host if own not in earlier.host_layers), on_host[0])
+        yield f"the host layers grew from {len(earlier.host_layers)} to {len(on_host)}, and {_worded(added)}"
 
 
 def _worded(host: HostLayer) -> str:

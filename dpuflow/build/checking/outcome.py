@@ -32,7 +32,8 @@ class Check:
     @property
     def latency_ms(self) -> float | None:
         """Estimated, for the DPU alone."""
-        return self.summary.speed.estimated_latency_ms if self.summary and self.summary.speed else None
+        speed = self.summary.frame_speed() if self.summary else None
+        return speed.estimated_latency_ms if speed else None
 
     def document(self) -> dict[str, object]:
         target = self.board.target if isinstance(self.board, Board) else None
@@ -49,5 +50,6 @@ class Check:
             "parameters": self.parameters,
             "macs": self.macs,
             "dpu_subgraphs": 0,
+            "latency_ms": self.latency_ms,
             "earlier_latency_ms": self.earlier_latency_ms,
         } | (self.summary.model_dump(mode="json", exclude_none=True) if self.summary else {})

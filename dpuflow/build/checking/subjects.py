@@ -82,8 +82,7 @@ def _summaries(model: Model, boards: list[AnyBoard], compiler: Compiler, progres
         summaries = [describe(source, lowered, board) for board in boards if isinstance(board, Board)]
     later = [(own.stage, _summaries(own, boards, compiler, progress)) for own in model.stages if own.stage]
     stages = [
-        tuple(StageSummary(name=stage.name, batch=stage.batch, summary=own[index]) for stage, own in later)
-        for index in range(len(boards))
+        tuple(StageSummary.of(stage, own[index]) for stage, own in later) for index in range(len(boards))
     ]
     return [
         summary.model_copy(update={"stages": own}) for summary, own in zip(summaries, stages, strict=True)

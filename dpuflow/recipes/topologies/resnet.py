@@ -20,14 +20,20 @@ def build(size: tuple[int, int], weights: Path | None, depth: int = 18) -> Model
 
 
 def backbone(net: Network, depth: int) -> Tensor:
+    return levels(net, depth)[-1]
+
+
+def levels(net: Network, depth: int, prefix: str = "") -> list[Tensor]:
+    """The maps at strides 4 to 32."""
     if depth not in tuple(BLOCKS):
         raise InputError(f"there is no ResNet of depth {depth!r}; choose from {', '.join(map(str, BLOCKS))}")
-    x = net.norm("bn1", net.conv("conv1", net.input, 64, 7, 2), Function.RELU)
-    x = net.max_pool("maxpool", x, 3, 2)
+    stem = net.filters(f"{prefix}conv1", 64)
+    x = net.norm(f"{prefix}bn1", net.conv(f"{prefix}conv1", net.input, stem, 7, 2), Function.RELU)
+    x, maps = net.max_pool(f"{prefix}maxpool", x, 3, 2), []
     for stage, count in enumerate(BLOCKS[depth]):
-        width = 64 << stage
+        width = stem << stage
         for index in range(count):
-            name, stride = f"layer{stage + 1}.{index}", 2 if stage and not index else 1
+            name, stride = f"{prefix}layer{stage + 1}.{index}", 2 if stage and not index else 1
             layers = [(width, 3, stride), (width, 3, 1)]
             if depth >= 50:
                 layers = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
@@ -36,7 +42,8 @@ def backbone(net: Network, depth: int) -> Tensor:
                 shortcut = net.conv(f"{name}.downsample.0", x, layers[-1][0], 1, stride)
                 shortcut = net.norm(f"{name}.downsample.1", shortcut)
             x = residual(net, name, x, shortcut, layers)
-    return x
+        maps.append(x)
+    return maps
 
 
 def residual(

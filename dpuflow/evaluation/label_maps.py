@@ -1,0 +1,146 @@
+"""Semantic segmentation: PNG masks as labels, and the intersection over union of each class."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from dpuflow_remote import Prediction
+from dpuflow_remote.plan import Plan
+from PIL import Image
+
+from dpuflow.errors import InputError
+from dpuflow.evaluation.classes import listed
+from dpuflow.evaluation.dataset import Dataset, Picture, Truth
+from dpuflow.evaluation.labels import require_images
+from dpuflow.evaluation.metrics import Scores, Size
+from dpuflow.evaluation.pairing import path_parts
+from dpuflow.images import find_images, visible_files
+from dpuflow.overlap import overlap_of, pixel_counts
+
+_WHITE = 255
+
+
+def read_label_maps(labels: Path, images: Path | None, plan: Plan) -> Dataset:
+    """A folder of masks named as the pictures are, or one such folder for each of the model's outputs."""
+    images, notes = require_images(images, labels), list[str]()
+    folders = _folders(labels, plan.decode["inputs"])
+    paths = [path for path in find_images(images) if not _lies_in(path, folders, images)]
+    masks = [_paired(paths, images, folder) for folder in folders]
+    if bare := [path.relative_to(images) for path in paths if not all(path in own for own in masks)]:
+        if len(bare) == len(paths):
+            raise InputError(
+                f"{labels}: has no PNG mask named after a picture in {images}, such as {listed(bare)}"
+            )
+        notes.append(f"{len(bare)} pictures have no mask and are left out: {listed(bare)}.")
+    paths = [path for path in paths if all(path in own for own in masks)]
+    truths, whites, first = defaultdict[Path, list[Truth]](list), [], 0
+    for folder, own, count in zip(folders, masks, plan.decode["counts"], strict=True):
+        values = {path: np.flatnonzero(np.bincount(read_mask(own[path]).ravel())) for path in paths}
+        # With no 1 anywhere, ignoring white would leave a model of two classes nothing to find.
+        whites.append(count == 2 and {0, _WHITE} == {0, *np.concatenate(list(values.values())).tolist()})
+        notes += [f"The masks in {folder} are black and white, so white is class 1."] * whites[-1]
+        for path, present in values.items():
+            present = np.minimum(present, 1) if whites[-1] else present[present != plan.decode["ignore"]]
+            _check_values(own[path], present, count, plan.decode["ignore"])
+            truths[path] += [Truth(first + label) for label in present.tolist()]
+        first += count
+    pictures = [
+        Picture(path, index, truths[path], masks=tuple(own[path] for own in masks))
+        for index, path in enumerate(paths)
+    ]
+    return Dataset(pictures, {}, notes, white_masks=tuple(whites))
+
+
+def _folders(labels: Path, outputs: Sequence[str]) -> list[Path]:
+    if not labels.is_dir():
+        raise InputError(f"{labels}: the labels of a segmentation model are a folder of PNG masks")
+    if len(outputs) == 1:
+        return [labels]
+    folders = [labels / folder_name(name) for name in outputs]
+    if not all(folder.is_dir() for folder in folders):
+        names = ", ".join(f"'{folder.name}'" for folder in folders)
+        raise InputError(f"{labels}: needs a folder of masks for each of the model's outputs: {names}")
+    return folders
+
+
+def folder_name(output: str) -> str:
+    return output.replace("/", "_").replace("\\", "_").strip(".") or "_"
+
+
+def _lies_in(path: Path, folders: Sequence[Path], images: Path) -> bool:
+    """Whether it is a mask itself, where the masks are kept among the pictures."""
+    inner = (folder.resolve() for folder in folders if folder.resolve().is_relative_to(images.resolve()))
+    place = images.resolve() / path.relative_to(images)
+    return path.suffix.lower() == ".png" and any(place.is_relative_to(folder) for folder in inner)
+
+
+def _paired(paths: Sequence[Path], images: Path, folder: Path) -> dict[Path, Path]:
+    """The mask at the picture's own place in `folder`, or else the only one of its name."""
+
+    def key(path: Path, root: Path) -> tuple[str, ...]:
+        return path_parts(str(path.relative_to(root).with_suffix("")))
+
+    masks = {key(path, folder): path for path in visible_files(folder) if path.suffix.lower() == ".png"}
+    namesakes = defaultdict(list)
+    for parts, mask in masks.items():
+        namesakes[parts[-1]].append(mask)
+    pictures: dict[Path, Path] = {}
+    for path in paths:
+        parts = key(path, images)
+        for mask in [masks[parts]] if parts in masks else namesakes[parts[-1]]:
+            if mask in pictures or (parts not in masks and namesakes[parts[-1]][1:]):
+                raise InputError(f"{mask}: may or may not be the mask of {path}; lay out both folders alike")
+            pictures[mask] = path
+    return {path: mask for mask, path in pictures.items()}
+
+
+def read_mask(path: Path) -> np.ndarray:
+    """The stored numbers: a palette's indices, and never its colours."""
+    try:
+        with Image.open(path, formats=["PNG"]) as image:
+            values, mode = np.asarray(image), image.mode
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: is not a PNG file, or a damaged one") from error
+    if values.ndim == 3:
+        if mode.startswith("RGB") and (values[..., 1:3] != values[..., :1]).any():
+            raise InputError(f"{path}: holds colours; a mask holds class numbers, in grey or with a palette")
+        values = values[..., 0]
+    return values.astype(np.uint8) if values.dtype == bool else values
+
+
+def _check_values(mask: Path, present: np.ndarray, count: int, ignore: int) -> None:
+    if len(present) and present[-1] >= count:
+        raise InputError(
+            f"{mask}: holds the value {present[-1]}. The model's classes go from 0 to {count - 1}, and "
+            f"{ignore} is ignored; head.ignore in the recipe names another value"
+        )
+
+
+def with_counts(plan: Plan, dataset: Dataset, picture: Picture, prediction: Prediction) -> Prediction:
+    """Puts pixel counts in the place of the maps, since a data set's maps would not fit in memory."""
+    if prediction.label_maps is None:
+        return prediction
+    counts = []
+    outputs = zip(
+        picture.masks, dataset.white_masks, prediction.label_maps, plan.decode["counts"], strict=True
+    )
+    for path, white, found, classes in outputs:
+        truth = read_mask(path)
+        picture._replace(size=(truth.shape[1], truth.shape[0])).check_size((found.shape[1], found.shape[0]))
+        known = np.ones(truth.shape, bool) if white else truth != plan.decode["ignore"]
+        counts.append(pixel_counts((np.minimum(truth, 1) if white else truth)[known], found[known], classes))
+    return prediction._replace(label_maps=None, outputs={"counts": np.hstack(counts)})
+
+
+def score_label_maps(
+    plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]
+) -> Scores:
+    pairs = zip(dataset.pictures, predictions, strict=True)
+    counts = np.sum([with_counts(plan, dataset, *pair).outputs["counts"] for pair in pairs], axis=0)
+    overlap = overlap_of(counts, plan.classes)
+    return {
+        "miou": overlap.mean_iou,
+        "pixel_accuracy": overlap.same_pixels,
+        "miou_by_class": overlap.iou_by_class,
+    }

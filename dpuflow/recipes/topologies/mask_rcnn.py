@@ -1,0 +1,145 @@
+"""Mask R-CNN on a ResNet and a feature pyramid, with the parameter names of torchvision's two versions.
+
+It is three networks: one for the picture, one for the boxes of its proposals, and one for each box's mask.
+"""
+
+import re
+from itertools import count, takewhile
+from pathlib import Path
+
+import numpy as np
+
+from dpuflow.errors import InputError
+from dpuflow.graph import Tensor, ops
+from dpuflow.graph.ops import Function
+from dpuflow.model import MaskHead, Model, ProposalHead, RegionBoxHead, RoiAlign, Stage
+from dpuflow.recipes.network import Network
+from dpuflow.recipes.topologies import resnet
+
+_RELU = ops.Unary(Function.RELU)
+_BOX_SIDE, _MASK_SIDE = 7, 14
+_MOST_REGIONS_A_RUN = 200
+"""The box head has 14 MB of weights, which the DPU loads once for all the regions of a run."""
+_OLD_NAMES = {
+    r"(backbone\.fpn\.\w+\.\d)\.(weight|bias)": r"\1.0.\2",
+    r"rpn\.head\.conv\.(weight|bias)": r"rpn.head.conv.0.0.\1",
+    **{rf"(roi_heads\.mask_head)\.mask_fcn{k + 1}\.(\w+)": rf"\1.{k}.0.\2" for k in range(4)},
+}
+
+
+def build(
+    size: tuple[int, int], weights: Path | None, proposals: int = 1000, epsilon: float | None = None
+) -> Model:
+    """The weights tell the version, the depth, the widths and the classes."""
+    if type(proposals) is not int or not 1 <= proposals <= 10_000:
+        raise InputError(f"mask-rcnn: proposals is a whole number from 1 to 10000, not {proposals!r}")
+    if epsilon is not None and not (isinstance(epsilon, int | float) and 0 <= epsilon < 1):
+        raise InputError(f"mask-rcnn: epsilon is a number from 0 to 1, not {epsilon!r}")
+    net = Network("mask-rcnn", size, weights)
+    net.require_multiple(32)
+    # torchvision's COCO weights, the only common file with the old names, were trained with no epsilon.
+    is_old = net.has("roi_heads.mask_head.mask_fcn1")
+    net.epsilon = (0.0 if is_old else net.epsilon) if epsilon is None else epsilon
+    net.rename(_present_name)
+    pyramid = _pyramid(net, resnet.levels(net, _depth(net), "backbone.body."))
+    coarsest = net.add("backbone.fpn.pool", ops.MaxPool((1, 1), (2, 2)), pyramid[-1])
+    scored = [tensor for level in (*pyramid, coarsest) for tensor in _proposal_head(net, level)]
+    classes = net.filters("roi_heads.box_predictor.cls_score", 91) - 1
+    maps, channels = tuple(tensor.name for tensor in pyramid), pyramid[0].shape[3]
+    stages = (_box_stage(net, maps, channels, classes, proposals), _mask_stage(net, maps, channels, classes))
+    head = ProposalHead(classes=classes, limit=proposals, outputs=tuple(tensor.name for tensor in scored))
+    return Model(net.finish([*scored, *pyramid]), head=head, stages=stages)
+
+
+def _present_name(name: str) -> str:
+    for old, new in _OLD_NAMES.items():
+        if match := re.fullmatch(old, name):
+            return match.expand(new)
+    return name
+
+
+def _depth(net: Network) -> int:
+    blocks, is_wide = (
+        len(_numbered(net, "backbone.body.layer3.{}.conv1", 6)),
+        net.has("backbone.body.layer1.0.conv3"),
+    )
+    fitting = (depth for depth, own in resnet.BLOCKS.items() if own[2] == blocks and (depth >= 50) == is_wide)
+    return next(fitting, 50)
+
+
+def _numbered(net: Network, pattern: str, default: int) -> list[int]:
+    """The numbers for which the weights have such a layer."""
+    if not net.is_trained:
+        return list(range(default))
+    return list(takewhile(lambda number: net.has(pattern.format(number)), count()))
+
+
+def _block(net: Network, name: str, x: Tensor, kernel: int, relu: bool = True) -> Tensor:
+    """A convolution, which has a batch norm in the second version and a bias in the first."""
+    has_norm = net.has(f"{name}.1")
+    x = net.conv(f"{name}.0", x, net.filters(f"{name}.0", 256), kernel, bias=not has_norm)
+    x = net.norm(f"{name}.1", x) if has_norm else x
+    return net.add(name, _RELU, x) if relu else x
+
+
+def _pyramid(net: Network, levels: list[Tensor]) -> list[Tensor]:
+    pyramid, above = list[Tensor](), None
+    for index, level in reversed(list(enumerate(levels))):
+        name = f"backbone.fpn.inner_blocks.{index}"
+        x = _block(net, name, level, 1, relu=False)
+        above = net.add(name, ops.Add(), x, net.doubled(name, above)) if above else x
+        pyramid.insert(0, _block(net, f"backbone.fpn.layer_blocks.{index}", above, 3, relu=False))
+    return pyramid
+
+
+def _proposal_head(net: Network, x: Tensor) -> tuple[Tensor, Tensor]:
+    for index in _numbered(net, "rpn.head.conv.{}.0", 1):
+        x = _block(net, f"rpn.head.conv.{index}", x, 3)
+    return net.conv("rpn.head.cls_logits", x, 3, bias=True), net.conv("rpn.head.bbox_pred", x, 12, bias=True)
+
+
+def _box_stage(whole: Network, maps: tuple[str, ...], channels: int, classes: int, proposals: int) -> Model:
+    name, convolutions = "roi_heads.box_head", _numbered(whole, "roi_heads.box_head.{}.0", 0)
+    # Regions lie one below the other, so a padded convolution would mix them.
+    batch = 1 if convolutions else -(-proposals // -(-proposals // _MOST_REGIONS_A_RUN))
+    net = whole.part("box", (1, batch * _BOX_SIDE, _BOX_SIDE, channels))
+    x = net.input
+    for index in convolutions:
+        x = _block(net, f"{name}.{index}", x, 3)
+    for layer in [str(len(convolutions) + 1)] if convolutions else ["fc6", "fc7"]:
+        x = net.add(
+            f"{name}.{layer}", _RELU, _dense(net, f"{name}.{layer}", x, net.filters(f"{name}.{layer}", 1024))
+        )
+    scores = _dense(net, "roi_heads.box_predictor.cls_score", x, classes + 1)
+    deltas = _dense(net, "roi_heads.box_predictor.bbox_pred", x, 4 * (classes + 1))
+    stage = Stage("box", RoiAlign(maps=maps, side=_BOX_SIDE), batch, proposals)
+    return Model(net.graph([scores, deltas]), head=RegionBoxHead(classes=classes), stage=stage)
+
+
+def _dense(net: Network, name: str, x: Tensor, outputs: int) -> Tensor:
+    """A linear layer on each square region, as a convolution that steps from one to the next."""
+    _, _, side, channels = x.shape
+    kernels = net.parameter(f"{name}.weight", (outputs, channels * side * side)).reshape(
+        outputs, channels, side, side
+    )
+    weights = ops.Parameter(np.ascontiguousarray(kernels.transpose(0, 2, 3, 1)))
+    bias = ops.Parameter(net.parameter(f"{name}.bias", (outputs,)))
+    return net.add(name, ops.Conv(weights, bias, (side, side)), x)
+
+
+def _mask_stage(whole: Network, maps: tuple[str, ...], channels: int, classes: int) -> Model:
+    net = whole.part("mask", (1, _MASK_SIDE, _MASK_SIDE, channels))
+    x = net.input
+    for index in _numbered(net, "roi_heads.mask_head.{}.0", 4):
+        x = _block(net, f"roi_heads.mask_head.{index}", x, 3)
+    name = "roi_heads.mask_predictor.conv5_mask"
+    width = net.filters(name, 256, "bias")
+    kernels = net.parameter(f"{name}.weight", (x.shape[3], width, 2, 2)).transpose(1, 2, 3, 0)
+    weights, bias = (
+        ops.Parameter(np.ascontiguousarray(kernels)),
+        ops.Parameter(net.parameter(f"{name}.bias", (width,))),
+    )
+    x = net.add(name, _RELU, net.add(name, ops.TransposedConv(weights, bias, (2, 2)), x))
+    logits = net.conv("roi_heads.mask_predictor.mask_fcn_logits", x, classes + 1, bias=True)
+    stage = Stage("mask", RoiAlign(maps=maps, side=_MASK_SIDE))
+    return Model(net.graph([logits]), head=MaskHead(classes=classes), stage=stage)

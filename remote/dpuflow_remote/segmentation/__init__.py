@@ -1,0 +1,1 @@
+"""Masks: a class for every pixel, and Mask R-CNN's steps between its networks."""
