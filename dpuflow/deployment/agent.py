@@ -29,7 +29,7 @@ class Agent:
         self.host = host
         self.on_samples: Callable[[messages.Samples], None] = lambda samples: None
         self._link, self._patience, self._sever = link, patience, sever
-        self._inbox: queue.Queue[tuple[messages.Said, bytes] | DpuflowError] = queue.Queue(64)
+        self._inbox: queue.Queue[tuple[messages.Said, bytes] | DpuflowError] = queue.Queue(16)
         self._sending, self._closing = threading.Lock(), threading.Event()
         self._ended = False
         threading.Thread(target=self._listen, daemon=True).start()

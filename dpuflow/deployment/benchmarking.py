@@ -64,6 +64,8 @@ def bench(
         _check_result_file(Path(output))
     if detections:
         check_detections_file(Path(detections), build)
+        if output and Path(output).resolve() == Path(detections).resolve():
+            raise InputError(f"{output}: cannot hold both the result and the detections")
         if not labels:
             raise InputError("detections are written under the ids of the labels, so they need --labels")
     recording = Recording(
@@ -75,6 +77,11 @@ def bench(
         problem = _unreadable(sorted(recording.unreadable))
     except BoardFault as error:
         problem = Problem(fault=error.fault, message=str(error))
+    except DpuflowError as error:
+        # A refusal in a later pass, as for a batch that does not fit, must not cost the earlier ones.
+        if not recording.has_frames:
+            raise
+        problem = Problem(fault="board", message=str(error))
     except KeyboardInterrupt:
         problem = Problem(fault="interrupted", message="interrupted by Ctrl-C")
     result = recording.result(problem, access.max_performance)

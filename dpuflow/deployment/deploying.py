@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from dpuflow_remote import Prediction
-from dpuflow_remote.agent.arrays import pack_arrays
+from dpuflow_remote import Camera, Prediction
+from dpuflow_remote.agent.arrays import camera_list, pack_arrays
 from dpuflow_remote.agent.store import package_files
 from dpuflow_remote.boxes import Thresholds
 from dpuflow_remote.plan import Arrays, Plan, load_plan
@@ -69,8 +69,8 @@ class BoardModel:
         self.classes = plan.classes
         self._session = session
 
-    def predict(self, frame: np.ndarray) -> Prediction:
-        return self._session.prediction(self.plan, *self._ask("predict", frame, []))
+    def predict(self, frame: np.ndarray, camera: Camera | None = None) -> Prediction:
+        return self._session.prediction(self.plan, *self._ask("predict", frame, [], camera))
 
     def trace(self, frame: np.ndarray) -> Arrays:
         """The tensors at the engines' edges."""
@@ -83,9 +83,13 @@ class BoardModel:
             raise self._session.agent.nonsense("its tensors are not the model's")
         return values
 
-    def _ask(self, job: str, frame: np.ndarray, names: list[str]) -> tuple[Arrays, dict[str, float]]:
+    def _ask(
+        self, job: str, frame: np.ndarray, names: list[str], camera: Camera | None = None
+    ) -> tuple[Arrays, dict[str, float]]:
         layout, payload = pack_arrays({"frame": frame})
-        self._session.agent.send("job", payload, job=job, arrays=layout, names=names)
+        self._session.agent.send(
+            "job", payload, job=job, arrays=layout, names=names, camera=camera_list(camera)
+        )
         answer, payload = self._session.agent.receive(messages.Arrays)
         return self._session.arrays(answer.arrays, payload), answer.seconds
 

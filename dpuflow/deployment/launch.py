@@ -59,6 +59,7 @@ def start_over_ssh(login: "Login", host: str, access: Access, startup: Sequence[
 
     try:
         channel = login.transport.open_session(timeout=access.patience)
+        channel.set_combine_stderr(True)
         channel.exec_command(shell_command(startup, as_root))
     except (SSHException, EOFError, OSError) as error:
         raise InputError(f"{host}: lets no command run: {printable(str(error))}") from error

@@ -90,6 +90,8 @@ class Samples(Said):
 class Started(Said):
     time: Amount
     idle_end: Amount
+    sample: tuple[Count, int] | None
+    """The index of the warm-up image, and the CRC-32 of its pixels."""
 
 
 class Frame(Said):

@@ -31,7 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", nargs="?", default="0", help="a camera's number, a video or a URL")
     parser.add_argument("--package", default=Path(__file__).resolve().parent.parent)
-    parser.add_argument("--workers", type=int, default=3)
+    parser.add_argument("--workers", type=int, help="by default, two for each DPU core")
     parser.add_argument("--show", action="store_true", help="draw the boxes in a window")
     options = parser.parse_args()
 

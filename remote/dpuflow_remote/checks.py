@@ -1,36 +1,35 @@
 """What an accelerator must show before it runs a build."""
 
-import json
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Dict
 
 import numpy as np
 
 from .engines import Engine
 from .engines.tolerance import require_reproduced
 from .errors import Mismatch, RunError
-from .plan import MANIFEST_FILE, Step, stage_file
+from .plan import Step, read_manifest, stage_file
 from .system import loaded_dpu, wrong_dpu
 
 TEST_FILE = "test.npz"
 
 
-def _manifest(folder: Path) -> Dict[str, Any]:
-    return json.loads((folder / MANIFEST_FILE).read_text(encoding="utf-8-sig"))
-
-
 def require_fingerprint(folder: Path) -> None:
     """VART makes the same comparison, but aborts the process."""
+    _require_dpu(read_manifest(folder)["target"]["fingerprint"])
+
+
+@lru_cache(maxsize=None)
+def _require_dpu(built: str) -> None:
+    """Asking starts another Python, so the workers of a stream share a success. A refusal is not kept."""
     dpu = loaded_dpu()
-    if dpu:
-        built = _manifest(folder)["target"]["fingerprint"]
-        if int(dpu["fingerprint"], 16) not in (0, int(built, 16)):
-            raise Mismatch(wrong_dpu(built, dpu["fingerprint"]))
+    if dpu and int(dpu["fingerprint"], 16) not in (0, int(built, 16)):
+        raise Mismatch(wrong_dpu(built, dpu["fingerprint"]))
 
 
 def require_test_outputs(folder: Path, step: Step, engine: Engine, batch: int, stage: str = "") -> None:
     test_file = stage_file(stage, TEST_FILE)
-    if test_file not in _manifest(folder).get("files", ()):
+    if test_file not in read_manifest(folder).get("files", ()):
         return
     try:
         with np.load(str(folder / test_file), allow_pickle=False) as file:

@@ -3,17 +3,19 @@
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generator, Iterable, List, Tuple, Union
+from typing import Any, Generator, Iterable, List, Optional, Tuple, Union
 
 import numpy as np
 
 from .boxes import Thresholds
 from .checks import require_fingerprint, require_test_outputs
 from .engines import Engine, open_engine
+from .engines.vart import stagger
 from .errors import RunError
 from .interpreter import Interpreter, Prediction
 from .native import load_kernels
-from .plan import Plan, Step, load_plan
+from .optics import Camera
+from .plan import Plan, Step, load_plan, read_manifest
 from .stream import in_order
 from .system import usable_cores
 
@@ -26,7 +28,7 @@ class Model(Interpreter):
     """Runs on this machine's accelerator, once that has reproduced the build's test outputs.
 
     Make one for each thread. `threads` bounds the cores that one call uses; by default it takes them all.
-    `batch` is the most frames that `predict_batch` will be given.
+    `batch` is the most frames that `predict_batch` will be given. Poses need the `camera`.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Model(Interpreter):
         limit: int = _DEFAULTS.limit,
         threads: int = 0,
         batch: int = 1,
+        camera: Optional[Camera] = None,
     ) -> None:
         self.folder = Path(path)
         self.engines: List[Engine] = []
@@ -50,6 +53,8 @@ class Model(Interpreter):
 
         kernels = load_kernels(self.folder, plan, threads)
         super().__init__(plan, open_checked, Thresholds(confidence, nms, limit), kernels)
+        self.camera = camera
+        stagger(self.engines, _dpu_cores(self.folder))
 
     def _open_engine(self, step: Step, plan: Plan) -> Engine:
         if step["engine"] == "dpu" and not self.engines:
@@ -60,10 +65,11 @@ class Model(Interpreter):
 class Stream:
     """Predicts on several frames at once, with a thread and a Model for each worker.
 
-    `options` are Model's. One more worker than the DPU has cores keeps them all busy.
+    `options` are Model's. By default each DPU core gets two workers: one prepares while the other runs.
     """
 
-    def __init__(self, path: Union[str, PathLike], workers: int = 3, **options: Any) -> None:
+    def __init__(self, path: Union[str, PathLike], workers: Optional[int] = None, **options: Any) -> None:
+        workers = 2 * _dpu_cores(Path(path)) if workers is None else workers
         if workers < 1:
             raise RunError(f"a stream needs at least one worker; got {workers}")
         options.setdefault("threads", max(1, usable_cores() // workers))
@@ -74,6 +80,10 @@ class Stream:
         """Gives each frame with its prediction, in the order of the frames."""
         workers = [partial(_with_prediction, model) for model in self.models]
         return in_order(workers, frames, _BACKLOG_PER_WORKER * len(workers))
+
+
+def _dpu_cores(folder: Path) -> int:
+    return read_manifest(folder).get("board", {}).get("cores") or 1
 
 
 def _with_prediction(model: Model, frame: np.ndarray) -> Tuple[np.ndarray, Prediction]:

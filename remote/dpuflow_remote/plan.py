@@ -50,9 +50,17 @@ class Plan:
         """Later networks, which run in turn on each box that has been found so far."""
 
     @property
+    def last_decode(self) -> Step:
+        return (self.stages[-1] if self.stages else self).decode
+
+    @property
     def kind(self) -> str:
         """Of the predictions, which the last network's decoder makes."""
-        return (self.stages[-1] if self.stages else self).decode["kind"]
+        return self.last_decode["kind"]
+
+    @property
+    def gives_poses(self) -> bool:
+        return "shapes" in self.last_decode
 
     @property
     def engine_steps(self) -> List[Step]:
@@ -68,9 +76,16 @@ def stage_file(stage: str, name: str) -> str:
     return f"{stage}-{name}" if stage else name
 
 
+def read_manifest(folder: Path) -> Dict[str, Any]:
+    try:
+        return json.loads((folder / MANIFEST_FILE).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise RunError(f"{folder} is not a whole dpuflow build: {error}") from error
+
+
 def load_plan(folder: Path, key: str = "plan") -> Plan:
     try:
-        document = json.loads((folder / MANIFEST_FILE).read_text(encoding="utf-8-sig"))[key]
+        document = read_manifest(folder)[key]
         steps = [step for own in (document, *document.get("stages", ())) for step in own["steps"]]
         if not any(step.get("arrays") for step in steps):
             return Plan(document, {})

@@ -1,10 +1,11 @@
 """Arrays and predictions as the payload of a message."""
 
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
 from ..interpreter import Prediction
+from ..optics import Camera
 from ..plan import Arrays
 
 _TYPES = ("|b1", "|u1", "|i1", "<u2", "<i2", "<i4", "<i8", "<f4", "<f8")
@@ -43,3 +44,14 @@ def as_prediction(arrays: Arrays, seconds: Dict[str, float]) -> Prediction:
     outputs = {name[len(_OUTPUT) :]: own for name, own in arrays.items() if name.startswith(_OUTPUT)}
     fields: Dict[str, Any] = {name: own for name, own in arrays.items() if not name.startswith(_OUTPUT)}
     return Prediction(outputs=outputs, seconds=seconds, **fields)
+
+
+def camera_list(camera: Optional[Camera]) -> Optional[List[Any]]:
+    return None if camera is None else [np.asarray(own).tolist() for own in camera]
+
+
+def as_camera(parts: Optional[List[Any]]) -> Optional[Camera]:
+    if parts is None:
+        return None
+    matrix, distortion, size = parts
+    return Camera(np.array(matrix), None if distortion is None else np.array(distortion), size)

@@ -6,19 +6,21 @@ import resource
 import signal
 import threading
 import time
+import zlib
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, List, Sequence, Tuple, Type
+from typing import BinaryIO, List, Optional, Sequence, Tuple, Type
 
 import cv2
 import numpy as np
 
 from ..errors import Mismatch, RunError
 from ..model import Model
+from ..optics import nominal_camera
 from ..pictures import read_picture
 from ..stream import in_order
-from .arrays import pack_arrays, prediction_arrays, unpack_arrays
+from .arrays import as_camera, pack_arrays, prediction_arrays, unpack_arrays
 from .wire import Message, Sender, receive
 
 _BACKLOG = 64
@@ -33,7 +35,12 @@ def _measure(model: Model, job: Message, indices: Sequence[int]) -> List[Tuple[M
             decoded.append((index, time.perf_counter() - start))
         except RunError:
             reports.append(({"kind": "unreadable", "index": index}, b""))
-    predictions = model.predict_batch(frames) if frames else []
+    # Without labels, only the time counts.
+    cameras = [
+        as_camera(job["cameras"][index]) if job.get("cameras") else nominal_camera(*frame.shape[1::-1])
+        for (index, _), frame in zip(decoded, frames)
+    ]
+    predictions = model.predict_batch(frames, cameras) if frames else []
     end = time.monotonic()
     for (index, decoding), frame, prediction in zip(decoded, frames, predictions):
         layout, payload = pack_arrays(
@@ -52,11 +59,17 @@ def _measure(model: Model, job: Message, indices: Sequence[int]) -> List[Tuple[M
     return reports
 
 
-def _first_readable(job: Message) -> List[np.ndarray]:
-    for name in job["names"]:
-        with suppress(RunError):
-            return [read_picture(Path(job["images"], name))]
-    return []
+def _warm_up(models: List[Model], job: Message, batch: int) -> Optional[Tuple[int, int]]:
+    """With the first image that can be read. Gives its index, and a checksum of its pixels."""
+    for index, name in enumerate(job["names"]):
+        try:
+            frame = read_picture(Path(job["images"], name))
+        except RunError:
+            continue
+        for model in models:
+            model.predict_batch([frame] * batch, [nominal_camera(*frame.shape[1::-1])] * batch)
+        return index, zlib.crc32(frame.tobytes())
+    return None
 
 
 class Worker:
@@ -85,13 +98,11 @@ class Worker:
     def on_measure(self, job: Message, payload: bytes) -> None:
         time.sleep(job["idle"])
         idle_end = time.monotonic()
-        for frame in _first_readable(job):
-            for model in self._models:
-                model.predict_batch([frame] * self._batch)
+        sample = _warm_up(self._models, job, self._batch)
         indices = range(len(job["names"]))
         batches = (indices[first : first + self._batch] for first in indices[:: self._batch])
         workers = [partial(_measure, model, job) for model in self._models]
-        self._send({"kind": "started", "time": time.monotonic(), "idle_end": idle_end})
+        self._send({"kind": "started", "time": time.monotonic(), "idle_end": idle_end, "sample": sample})
         for reports in in_order(workers, batches, _BACKLOG):
             for report in reports:
                 self._send(*report)
@@ -100,7 +111,8 @@ class Worker:
         )
 
     def on_predict(self, job: Message, payload: bytes) -> None:
-        prediction = self._models[0].predict(unpack_arrays(job["arrays"], payload)["frame"])
+        frame = unpack_arrays(job["arrays"], payload)["frame"]
+        prediction = self._models[0].predict(frame, as_camera(job["camera"]))
         layout, payload = pack_arrays(prediction_arrays(prediction))
         self._send({"kind": "arrays", "arrays": layout, "seconds": prediction.seconds}, payload)
 

@@ -2,6 +2,8 @@
 
 import re
 import threading
+from functools import partial
+from math import gcd
 from pathlib import Path
 from typing import Any, List
 
@@ -35,11 +37,15 @@ class VartEngine(Engine):
         self.simulated = getattr(vart, "SIMULATED", False)
         # The runner points into the graph without keeping it alive.
         self._graph = xir.Graph.deserialize(str(xmodel))
-        with _CREATING:
-            self._runner = vart.Runner.create_runner(self._subgraph(xmodel, step), "run")
+        self._create = partial(vart.Runner.create_runner, self._subgraph(xmodel, step), "run")
+        self._runner = self.new_runner()
         inputs, outputs = self._runner.get_input_tensors(), self._runner.get_output_tensors()
         self._inputs = list(zip(_names(inputs), (tuple(tensor.dims) for tensor in inputs)))
         self._outputs = list(zip(_names(outputs), (tuple(tensor.dims) for tensor in outputs)))
+
+    def new_runner(self) -> Any:
+        with _CREATING:
+            return self._create()
 
     def _subgraph(self, xmodel: Path, step: Step) -> Any:
         for subgraph in self._graph.get_root_subgraph().toposort_child_subgraph():
@@ -53,3 +59,15 @@ class VartEngine(Engine):
         made = [np.empty(shape, np.int8) for _, shape in self._outputs]
         self._runner.wait(self._runner.execute_async(given, made))
         return {name: values for (name, _), values in zip(self._outputs, made)}
+
+
+def stagger(engines: List[Engine], cores: int) -> None:
+    """Takes turns on VART's counter, so that the next model's subgraphs land on other cores than these.
+
+    With two subgraphs and two cores, every worker would otherwise run its first subgraph on the first core.
+    """
+    own = [engine for engine in engines if isinstance(engine, VartEngine)]
+    turns = len(own)
+    while own and gcd(turns, cores) > 1:
+        own[-1].new_runner()
+        turns += 1
