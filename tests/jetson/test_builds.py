@@ -67,6 +67,7 @@ def test_accuracy_is_kept(cli, built, labels, board, precision):
         "eval", built(board, precision).folder, "--images", labels.parent, "--labels", labels, "--json"
     ).json()
     assert outcome["float"]["ap50"] > 80
+    assert any("simulated" in note for note in outcome["notes"]) == (board != "cpu")
     assert abs(outcome["drop"]) <= {"fp32": 0, "fp16": 0.5, "int8": 2}[precision]
 
 
@@ -115,6 +116,13 @@ def test_a_deformable_convolution_needs_a_newer_tensorrt(built):
     with pytest.raises(CheckFailed, match=r"'bend' needs TensorRT 8\.5"):
         built("jetson-tx2", "fp16", graph)
     assert built("jetson-xavier-agx", "fp16", graph).manifest.board.kind == "jetson"
+
+
+def test_int8_that_cannot_keep_the_outputs_is_refused(built):
+    net = GraphBuilder("cancelling")
+    x = pointwise(net, net.input("image", (1, 8, 8, 3)), [[[[1, 0.3, 0.7]]], [[[1, 0.303, 0.7]]]])
+    with pytest.raises(CheckFailed, match="spoils every one"):
+        built("cpu", "int8", net.finish(pointwise(net, x, [[[[1, -1]]]])))
 
 
 def test_int8_needs_a_layer_to_quantize(built):

@@ -27,7 +27,7 @@ RUNTIMES = {"jetson": "tensorrt", "cpu": "onnxruntime"}
 def build_portable(
     source: Source, board: PortableBoard, precision: Precision, images: Images | None, progress: Progress
 ) -> Contents:
-    """`images` calibrate INT8. At other precisions they are optional, and only compared."""
+    """`images` calibrate INT8, and other precisions need none."""
     model, is_jetson = source.model, board.kind == "jetson"
     exported, paths = _exported(source, board), images.paths if images else []
     files, summary = {FLOAT: exported.SerializeToString()}, _summary(source)

@@ -11,7 +11,7 @@ from dpuflow_remote.engines.onnx import OnnxEngine
 from dpuflow_remote.plan import Arrays
 
 from dpuflow.build.portable.calibration import calibrate, equalized
-from dpuflow.errors import InputError
+from dpuflow.errors import CheckFailed, InputError
 from dpuflow.exporters.onnx.qdq import Seen, rounded_tensors, with_qdq
 from dpuflow.heads import output_ranges
 from dpuflow.model import Model
@@ -54,6 +54,10 @@ def quantize(
 
     with step(progress, "Choosing the INT8 layers"):
         chosen = harmless_layers(_worth(model, candidates), noise, 10 ** (-LEAST_SNR_DB / 10))
+    if not chosen:
+        raise CheckFailed(
+            f"{model.graph.name}: INT8 spoils every one of its layers; choose another --precision"
+        )
     layers = {name: candidates[name] for name in chosen}
     quantized = with_qdq(exported, layers, seen, for_tensorrt)
     report = _report(model, layers, meter.noise(quantized, for_tensorrt))
