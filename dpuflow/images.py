@@ -20,13 +20,21 @@ IMAGE_SUFFIXES = frozenset(
 
 
 def find_images(folder: Path) -> list[Path]:
-    """Every picture in the folder and below it, sorted. Hidden files and other files are passed over."""
+    """Every picture in the folder and below it, sorted. Hidden files and BOP's masks are passed over."""
     if not folder.is_dir():
         raise InputError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}")
     paths = sorted(path for path in visible_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES)
+    paths = [path for path in paths if path.parent == folder or not _is_bop_label(path)]
     if not paths:
         raise InputError(f"{folder}: holds no pictures ({', '.join(sorted(IMAGE_SUFFIXES))})")
     return paths
+
+
+def _is_bop_label(path: Path) -> bool:
+    return (
+        path.parent.name in ("depth", "mask", "mask_visib")
+        and path.parent.with_name("scene_gt.json").exists()
+    )
 
 
 def visible_files(folder: Path) -> Iterator[Path]:

@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 
 from dpuflow.errors import InputError
 from dpuflow.images import Samples, find_images
-from dpuflow.model import Arrays, DetectorHead, Model
+from dpuflow.model import AaeHead, Arrays, DetectorHead, Model, PvnetHead
 from dpuflow.plan import check_model
 from dpuflow.progress import Progress
 from dpuflow.recipes import Recipe
@@ -34,6 +34,7 @@ def require_description(model: Model, recipe: Recipe | None) -> None:
     missing = {"pre-processing": _PREPROCESSING} if model.preprocessing is None else {}
     missing |= {"head": _HEAD.format(detectors=detectors)} if model.head is None else {}
     if not missing:
+        _require_mesh(model)
         check_model(model)
         return
     subject, tables = model.graph.name, list(missing.values())
@@ -43,6 +44,13 @@ def require_description(model: Model, recipe: Recipe | None) -> None:
         tables.insert(0, f"[topology]\nfile = {json.dumps(file.name, ensure_ascii=False)}")
     problem = f"{subject}: does not state its {' or its '.join(missing)}, and dpuflow does not guess."
     raise InputError("\n\n".join([f"{problem}\n{remedy}", *tables]))
+
+
+def _require_mesh(model: Model) -> None:
+    if isinstance(model.head, AaeHead):
+        raise InputError(f"{model.graph.name}: an aae head belongs in a [[stages]] table, after a detector")
+    if isinstance(model.head, PvnetHead) and not model.head.shapes:
+        raise InputError(f"{model.graph.name}: pass its object's CAD model with --mesh, or set head.mesh")
 
 
 class Images(NamedTuple):
@@ -56,7 +64,9 @@ class Images(NamedTuple):
         return self.regions or Samples(self.paths, model.graph.inputs[0], check_model(model)[0])
 
 
-def own_images(recipe: Recipe | None, calib: str | Path | None) -> Images | None:
+def own_images(recipe: Recipe | None, calib: str | Path | Images | None) -> Images | None:
+    if isinstance(calib, Images):
+        return calib
     folder = calib or (recipe.calibration.folder if recipe else None)
     return Images(find_images(Path(folder))) if folder else None
 

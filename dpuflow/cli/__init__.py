@@ -22,6 +22,8 @@ COMMANDS: tuple[str, ...] = (
     "bench",
     "probe",
     "deploy",
+    "study",
+    "report",
     "export",
     "synth",
 )

@@ -14,6 +14,7 @@ from dpuflow.cli.console import (
     progress_bars,
 )
 from dpuflow.cli.summary import print_build
+from dpuflow.cli.synth import MeshUnits
 
 
 def command(
@@ -25,6 +26,8 @@ def command(
         Path | None, typer.Option(help="A folder of pictures like those the model will see.")
     ] = None,
     size: Size = None,
+    mesh: Annotated[Path | None, typer.Option(help="For PVNet: its object's OBJ, PLY or STL file.")] = None,
+    units: MeshUnits = None,
     compiler: Annotated[str, typer.Option(help="auto, native, vitis or vitis-caffe (AMD's).")] = "auto",
     precision: Annotated[
         str | None, typer.Option(help="fp32, fp16 or int8.", show_default="the board's first")
@@ -37,11 +40,12 @@ def command(
 ) -> None:
     """Quantizes, compiles and verifies a model for a board."""
     from dpuflow.build.building import build_model
-    from dpuflow.recipes import parse_size
+    from dpuflow.recipes import find_recipe, parse_size
+    from dpuflow.recipes.meshes import with_mesh
 
     with progress_bars() as progress:
         build = build_model(
-            model,
+            with_mesh(find_recipe(model), mesh, units) if mesh or units else model,
             board,
             target=target,
             weights=weights,

@@ -9,7 +9,7 @@ from dpuflow.graph.ops import Border, Reduction, Sampling
 from dpuflow.rewrites.layer import Layer, conv, joined, parameter, rule
 
 # Aligned corners take constants of the output's size, which the program stores and loads for every frame.
-_LARGEST_SHARE_MAP = 2**22
+_LARGEST_SHARE_MAP = 2**24
 
 
 @rule(ops.Reduce)

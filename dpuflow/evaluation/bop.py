@@ -1,0 +1,202 @@
+"""Data sets and results in the BOP format."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from dpuflow_remote import Camera, Prediction
+from dpuflow_remote.plan import Plan
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, RootModel
+
+from dpuflow.cameras import pinhole_matrix
+from dpuflow.errors import InputError
+from dpuflow.evaluation.dataset import Dataset, Picture, PosedObject, Truth
+from dpuflow.images import find_images
+from dpuflow.settings import read_text, validated
+
+RESULTS_HEADER = "scene_id,im_id,obj_id,score,R,t,time"
+_TRUTHS = "scene_gt.json"
+_LEAST_VISIBLE = 0.1
+_SAME_BOUNDS = 0.02
+"""As a share of the diameter."""
+
+Entry = TypeVar("Entry")
+
+
+def _is_rotation(values: list[float]) -> list[float]:
+    matrix = np.reshape(values, (3, 3))
+    if not np.allclose(matrix @ matrix.T, np.eye(3), atol=0.05) or np.linalg.det(matrix) < 0:
+        raise ValueError("is not a rotation")
+    return values
+
+
+def _is_pinhole(values: list[float]) -> list[float]:
+    return pinhole_matrix(values).ravel().tolist()
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class _Pose(_Entry):
+    obj_id: int
+    cam_R_m2c: Annotated[list[float], Field(min_length=9, max_length=9), AfterValidator(_is_rotation)]
+    cam_t_m2c: tuple[float, float, float]
+
+
+class _View(_Entry):
+    cam_K: Annotated[list[float], AfterValidator(_is_pinhole)]
+    depth_scale: PositiveFloat = 1
+
+
+class _Visibility(_Entry):
+    visib_fract: float = 1
+
+
+class _Object(_Entry):
+    diameter: PositiveFloat
+    min_x: float
+    min_y: float
+    min_z: float
+    size_x: float
+    size_y: float
+    size_z: float
+    symmetries_discrete: list[Any] = Field(default_factory=list)
+    symmetries_continuous: list[Any] = Field(default_factory=list)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.cumsum([(self.min_x, self.min_y, self.min_z), (self.size_x, self.size_y, self.size_z)], 0)
+
+
+def read_bop(labels: Path, images: Path | None, plan: Plan) -> Dataset:
+    """`labels` is a data set, one of its splits, or one scene. `images` keeps only the pictures below it."""
+    scenes = _scenes(labels.parent if labels.name == _TRUTHS else labels, images)
+    models = _models_folder(scenes[0])
+    known = _table(models / "models_info.json", _Object)
+    ids = _object_ids(plan, known, models)
+    objects = {
+        label: PosedObject(
+            models / f"obj_{id_:06d}.ply",
+            known[id_].diameter,
+            bool(known[id_].symmetries_discrete or known[id_].symmetries_continuous),
+        )
+        for label, id_ in ids.items()
+    }
+    label_of = {id_: label for label, id_ in ids.items()}
+    pictures = [picture for scene in scenes for picture in _pictures(scene, label_of)]
+    flat = sum(picture.depth is None for picture in pictures)
+    notes = [f"{flat} pictures have no depth, so VSD takes nothing in them to be hidden."] if flat else []
+    return Dataset(pictures, ids, notes, objects=objects)
+
+
+def bop_results(dataset: Dataset, predictions: Sequence[Prediction]) -> str:
+    """The CSV file that the BOP toolkit scores. A time of -1 means that none was taken."""
+    lines = [RESULTS_HEADER]
+    for picture, found in zip(dataset.pictures, predictions, strict=True):
+        for label, score, pose in zip(
+            found.labels.tolist(), found.scores, np.asarray(found.poses), strict=True
+        ):
+            if label in dataset.categories:
+                rotation, shift = (
+                    " ".join(f"{x:.8g}" for x in own.flat) for own in (pose[:, :3], pose[:, 3])
+                )
+                ids = (*str(picture.id).split("/"), str(dataset.categories[label]))
+                lines.append(",".join((*ids, f"{score:.6f}", rotation, shift, "-1")))
+    return "\n".join(lines) + "\n"
+
+
+def _scenes(labels: Path, images: Path | None) -> list[Path]:
+    found = sorted(path.parent for depth in range(3) for path in labels.glob("*/" * depth + _TRUTHS))
+    if not found:
+        raise InputError(f"{labels}: a pose model's labels are a BOP data set, and this has no {_TRUTHS}")
+    if images:
+        within = images.resolve()
+        found = [
+            own for own in found if own.resolve().is_relative_to(within) or own.resolve() == within.parent
+        ]
+        if not found:
+            raise InputError(
+                f"{images}: is not in {labels}. A BOP data set has its own pictures; leave out --images"
+            )
+    if len(splits := sorted({scene.parent.name for scene in found})) > 1:
+        raise InputError(f"{labels}: has several splits; give the folder of one: {', '.join(splits)}")
+    return found
+
+
+def _models_folder(scene: Path) -> Path:
+    """The toolkit scores on the resampled meshes, where a data set has them."""
+    roots = [*scene.absolute().parents[:2], *scene.resolve().parents[:2]]
+    for folder in (root / name for root in roots for name in ("models_eval", "models")):
+        if (folder / "models_info.json").is_file():
+            return folder
+    raise InputError(f"{scene}: its data set has no models/models_info.json")
+
+
+def _object_ids(plan: Plan, known: Mapping[int, _Object], models: Path) -> dict[int, int]:
+    """By the meshes' boxes, since poses mean nothing in other units or about another origin."""
+    ids = {}
+    for label, (name, shape) in enumerate(zip(plan.classes, plan.last_decode["shapes"], strict=True)):
+        gaps = {id_: np.abs(own.bounds - shape["bounds"]).max() / own.diameter for id_, own in known.items()}
+        alike = [id_ for id_, gap in gaps.items() if gap < _SAME_BOUNDS]
+        named = re.fullmatch(r"(?:obj_)?(\d{1,9})", name)
+        if named and int(named[1]) in alike:
+            alike = [int(named[1])]
+        if len(alike) > 1:
+            raise InputError(f"{models}: the objects {alike} all fit '{name}'; name that class by its id")
+        if alike:
+            ids[label] = alike[0]
+    if not ids:
+        low, high = np.round(plan.last_decode["shapes"][0]["bounds"], 2).tolist()
+        raise InputError(
+            f"{models}: no object has the box of '{plan.classes[0]}', from {low} to {high} mm. "
+            "Build with the data set's own mesh, or check the mesh's units"
+        )
+    if len(set(ids.values())) < len(ids):
+        raise InputError(f"{models}: several of the model's classes fit one of its objects")
+    return ids
+
+
+def _pictures(scene: Path, label_of: Mapping[int, int]) -> Iterator[Picture]:
+    if not scene.resolve().name.isdecimal():
+        raise InputError(f"{scene}: a scene's folder is named by its number, such as 000001")
+    views, facts = _table(scene / "scene_camera.json", _View), scene / "scene_gt_info.json"
+    visibility = _table(facts, list[_Visibility]) if facts.exists() else {}
+    folder = scene / "gray" if (scene / "gray").is_dir() and not (scene / "rgb").is_dir() else scene / "rgb"
+    files, depths = _numbered(folder), _numbered(scene / "depth") if (scene / "depth").is_dir() else {}
+    for number, poses in sorted(_table(scene / _TRUTHS, list[_Pose]).items()):
+        seen = visibility.get(number, [_Visibility()] * len(poses))
+        if number not in files or number not in views or len(seen) != len(poses):
+            raise InputError(f"{scene / _TRUTHS}: image {number} lacks its picture, camera or visibility")
+        truths = [
+            Truth(
+                label_of[pose.obj_id],
+                crowd=own.visib_fract < _LEAST_VISIBLE,
+                pose=np.column_stack([np.reshape(pose.cam_R_m2c, (3, 3)), pose.cam_t_m2c]).tolist(),
+            )
+            for pose, own in zip(poses, seen, strict=True)
+            if pose.obj_id in label_of
+        ]
+        yield Picture(
+            files[number],
+            f"{int(scene.resolve().name)}/{number}",
+            truths,
+            camera=Camera(np.reshape(views[number].cam_K, (3, 3))),
+            depth=depths.get(number),
+            depth_scale=views[number].depth_scale,
+        )
+
+
+def _numbered(folder: Path) -> dict[int, Path]:
+    return {int(path.stem): path for path in find_images(folder) if path.stem.isdecimal()}
+
+
+def _table(path: Path, entry: type[Entry]) -> dict[int, Entry]:
+    try:
+        document = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: is not valid JSON: {error}") from error
+    return validated(document, RootModel[dict[NonNegativeInt, entry]], path).root  # type: ignore[valid-type]

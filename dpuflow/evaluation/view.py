@@ -1,0 +1,44 @@
+"""What `run` needs to give poses: a camera, and units for their translations."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from dpuflow_remote import Camera, RunError
+from dpuflow_remote.optics import MILLIMETRES, checked_camera
+from dpuflow_remote.plan import load_plan
+
+from dpuflow.build import Build
+from dpuflow.cameras import read_camera
+from dpuflow.errors import InputError
+from dpuflow.pose.mesh import check_units
+
+
+class View(NamedTuple):
+    camera: Camera | None = None
+    units: str = "mm"
+
+    def camera_for(self, frame: np.ndarray, source: Path) -> Camera | None:
+        try:
+            return self.camera and checked_camera(self.camera, frame)
+        except RunError as error:
+            raise InputError(f"{source}: {error}") from error
+
+
+NO_VIEW = View()
+
+
+def choose_view(build: Build, camera: Path | None, units: str | None) -> View:
+    plan = load_plan(build.folder)
+    if not plan.gives_poses:
+        if camera or units:
+            raise InputError(f"{build.folder}: gives no poses, so leave out --camera and --units")
+        return NO_VIEW
+    if camera is None:
+        raise InputError(f"{build.folder}: gives poses, which need the camera's intrinsics; pass --camera")
+    return View(read_camera(camera), check_units(units or plan.last_decode["units"]))
+
+
+def described_pose(pose: np.ndarray, units: str) -> dict[str, Any]:
+    translation = (pose[:, 3] / MILLIMETRES[units]).round(6).tolist()
+    return {"rotation": pose[:, :3].round(7).tolist(), "translation": translation, "units": units}

@@ -1,0 +1,1 @@
+"""6D pose: meshes, rendered data sets, the BOP format and its errors. It needs the `pose` extra."""

@@ -1,0 +1,33 @@
+"""Draws a pose as the mesh's 3D box and axes."""
+
+from itertools import combinations, product
+from typing import Sequence
+
+import cv2
+import numpy as np
+
+from ..optics import Camera, project
+
+_AXIS_COLOURS = ((0, 0, 255), (0, 255, 0), (255, 0, 0))
+"""Red for x, green for y and blue for z."""
+_EDGES = [(a, b) for a, b in combinations(range(8), 2) if a ^ b in (1, 2, 4)]
+_FARTHEST_PIXEL = 1 << 20
+
+
+def draw_pose(
+    picture: np.ndarray,
+    pose: np.ndarray,
+    bounds: np.ndarray,
+    camera: Camera,
+    colour: Sequence[int],
+    weight: int,
+) -> None:
+    """The axes start at the middle of the box, since a CAD model's origin may lie far outside it."""
+    corners, centre = np.array(list(product(*bounds.T))), bounds.mean(axis=0)
+    tips = centre + np.eye(3) * np.ptp(bounds, axis=0).max() / 2
+    lines = [(corners[list(edge)], colour, weight) for edge in _EDGES]
+    lines += [(np.array([centre, tip]), own, weight + 1) for tip, own in zip(tips, _AXIS_COLOURS)]
+    for ends, own, width in lines:
+        if (ends @ pose[2, :3] + pose[2, 3] > 0).all():
+            pixels = project(ends, pose, camera).clip(-_FARTHEST_PIXEL, _FARTHEST_PIXEL).round()
+            cv2.polylines(picture, [pixels.astype(np.int32)], False, own, width, cv2.LINE_AA)

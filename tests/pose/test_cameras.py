@@ -1,0 +1,49 @@
+import cv2
+import numpy as np
+import pytest
+
+from dpuflow.cameras import read_camera
+from dpuflow.errors import InputError
+from tests.pose.parts import MATRIX
+
+DISTORTION = [-0.2, 0.05, 0.001, 0.0, 0.0]
+ROS = f"""image_width: 128  # pixels
+image_height: 96
+camera_matrix: {{rows: 3, cols: 3, data: {MATRIX.ravel().tolist()}}}
+distortion_model: plumb_bob
+distortion_coefficients: {{rows: 1, cols: 5, data: {DISTORTION}}}
+"""
+
+
+@pytest.mark.parametrize("name", ["a.yml", "a.xml", "a.json", "ros.yaml"])
+def test_what_opencv_and_ros_write(name, tmp_path):
+    path = tmp_path / name
+    storage = cv2.FileStorage(path, cv2.FILE_STORAGE_WRITE)
+    entries = {"camera_matrix": MATRIX, "distortion_coefficients": np.array([DISTORTION])}
+    for key, value in (entries | {"image_width": 128, "image_height": 96, "time": "noon"}).items():
+        storage.write(key, value)
+    storage.release()
+    path.write_text(ROS if name == "ros.yaml" else path.read_text(), "utf-8-sig", newline="\r\n")
+    matrix, distortion, size = read_camera(path)
+    assert (matrix.tolist(), distortion.tolist(), size) == (MATRIX.tolist(), DISTORTION, (128, 96))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no camera_matrix"),
+        ("%YAML:1.0\n---\na: [1,\n", "not valid"),
+        ("{", "not a camera"),
+        (f"K: {MATRIX.T.tolist()}", "has the rows"),
+        (ROS.replace("plumb_bob", "equidistant"), "fisheye"),
+        (
+            ROS.replace("distortion_coefficients", "distortion_coeffs"),
+            "'distortion_coeffs' is not a known key",
+        ),
+        (ROS.replace("-0.2,", "-0.2, 1,"), "4, 5, 8"),
+    ],
+)
+def test_other_files_are_refused(text, cause, tmp_path):
+    (tmp_path / "a.yml").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_camera(tmp_path / "a.yml")
