@@ -258,6 +258,8 @@ def _slice(op: ops.Slice, case: Case) -> object:
 def _pad(op: ops.Pad, case: Case) -> object:
     if op.border is not ops.Border.CONSTANT:
         return f"border '{op.border}'"
+    if min(min(sides) for sides in op.amounts) < 0:
+        return f"the negative amounts {op.amounts}"
     return f"the value {op.value}" if op.value else None
 
 
@@ -287,6 +289,12 @@ def _gate_shifts(op: ops.Unary, case: Case) -> object:
         return None
     fits = 0 <= fix[0] <= 15 and 7 <= fix[1] <= arithmetic.HARD_SIGMOID_SHIFT + fix[0]
     return None if fits else f"fix points {fix}"
+
+
+@_limit((ops.Const,), "once quantized, values at the fix point of their tensor")
+def _constant(op: ops.Const, case: Case) -> object:
+    fix = [op.value.fix_point, case.output.fix_point]
+    return f"fix points {fix}" if None not in fix and fix[0] != fix[1] else None
 
 
 @_limit(_FILTERS, "once quantized, an output fix point of 5 or more for ReLU6")

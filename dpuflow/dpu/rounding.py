@@ -20,6 +20,8 @@ ACT_RELU6 = 4
 _LEAKY_FACTOR = 26
 _LEAKY_SHIFT = 8
 _RELU6_TOP = 96
+# Longer shifts give the same int8 values, and would overflow.
+_MOST_RIGHT, _MOST_LEFT = 62, 8
 
 Integers = Any
 
@@ -27,8 +29,8 @@ Integers = Any
 @register_jitable
 def round_to_int8(value: Integers, right: int) -> Integers:
     """floor(value / 2**right + 1/2), saturated; the type stays. A negative `right` shifts left."""
-    down = max(right, 0)
-    rounded = ((value << down - right) + (1 << down >> 1)) >> down
+    down, up = min(max(right, 0), _MOST_RIGHT), min(max(-right, 0), _MOST_LEFT)
+    rounded = ((value << up) + (1 << down >> 1)) >> down
     return np.minimum(np.maximum(rounded, -128), 127)
 
 

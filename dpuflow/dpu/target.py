@@ -43,6 +43,19 @@ class Target:
         return min(self._bits(8, 4), self.conv_rows)
 
     @property
+    def conv_stride_out(self) -> int:
+        """The most successive rows that a CONV can put in one bank."""
+        return self._stride_out(32)
+
+    @property
+    def alu_stride_out(self) -> int:
+        return self._stride_out(34)
+
+    def _stride_out(self, lowest_bit: int) -> int:
+        """A unit built to write 2**n banks at once must spread its rows over as many."""
+        return min(4, max(1, self.conv_rows >> self._bits(lowest_bit, 2)))
+
+    @property
     def bank_groups(self) -> int:
         return self._bits(24, 2)
 

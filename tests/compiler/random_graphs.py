@@ -11,6 +11,7 @@ from dpuflow.graph import GraphBuilder, ops
 
 B4096 = Target(0x0101000056010407)
 _AUGMENTATION = 1 << 26
+_CONV_WRITE_WIDTH = 32
 
 
 def target_of(size, alu_rows=None, augmentation=True):
@@ -22,7 +23,8 @@ def target_of(size, alu_rows=None, augmentation=True):
 def random_target(seed):
     rng = np.random.default_rng([seed, 1])
     alu_rows = [None, None, 1, 2, 4, 8][rng.integers(6)]
-    return target_of(int(rng.integers(8)), alu_rows, augmentation=rng.random() < 0.9)
+    target = target_of(int(rng.integers(8)), alu_rows, augmentation=rng.random() < 0.9)
+    return Target(target.fingerprint | int(rng.choice([0, 0, 0, 1, 2, 3])) << _CONV_WRITE_WIDTH)
 
 
 class Net:

@@ -37,6 +37,7 @@ PLAIN = conv(MAP, 4)
 TRANSPOSED = {"kind": ops.TransposedConv, "stride": (2, 2)}
 POOL = single(ops.MaxPool((3, 3), pad=ops.Padding(2, 2, 2, 2)), MAP)
 SOME_PADDING = ops.Padding(1, 1, 1, 1)
+CONSTANT = ops.Const(ops.Parameter(Net().noise(1, *MAP), 5))
 SIGMOID = single(ops.Unary(ops.Function.HARD_SIGMOID), MAP, fix=7)
 
 # The words of the limit, a layer within it, a layer past it, and the target if the usual one will not do.
@@ -68,6 +69,8 @@ CASES = [
     ("whole factors", single(ops.Resize((24, 4)), MAP), single(ops.Resize((12, 12)), MAP)),
     ("step of 1", single(ops.Slice(2, 0, 8, 2), MAP), single(ops.Slice(3, 0, 4, 2), MAP)),
     ("border of zeros", *(single(ops.Pad(((0, 0), (1, 1), (1, 0), (0, 2)), value=v), MAP) for v in (0, 1))),
+    ("negative amounts", None, single(ops.Pad(((0, 0), (-1, 1), (0, 0), (0, 0))), MAP)),
+    ("of their tensor", single(CONSTANT, fix=5), single(CONSTANT, fix=3)),
     ("0 to 16 bits", PLAIN, altered(PLAIN, weights=lambda op: replace(op.weights, fix_point=-1))),
     ("no finer than", single(ops.Mul(), MAP, (1, 1, 4), fix=10), single(ops.Mul(), MAP, (1, 1, 4), fix=11)),
     ("7 or more", SIGMOID, single(ops.Unary(ops.Function.HARD_SIGMOID), MAP, fix=6)),

@@ -15,7 +15,7 @@ ACTS = {
 }
 
 
-@given(st.integers(-5000, 5000), st.integers(-3, 8), st.sampled_from(list(ACTS)))
+@given(st.integers(-5000, 5000), st.integers(-3, 8) | st.integers(-90, 90), st.sampled_from(list(ACTS)))
 def test_activation_then_one_rounding_with_halves_up(start, right, act):
     values = np.arange(start, start + 40)
     exact = [floor(ACTS[act](value / Fraction(2) ** right) + Fraction(1, 2)) for value in values.tolist()]

@@ -9,6 +9,7 @@ from dpuflow.dpu import isa, tokens
 from dpuflow.dpu.isa import AluMode, Opcode, Queue
 from dpuflow.dpu.program import Segment, SegmentKind
 from dpuflow.dpu.simulator import simulate
+from dpuflow.dpu.target import Target
 from dpuflow.errors import CheckFailed, InputError
 from tests.dpu.machine_code import (
     BIAS,
@@ -184,6 +185,10 @@ ROUND_TRIP = [{}, {"reg_id": 1, "bank_id": 2, "channel": 8, "dpdby": LOAD}]
         ({"convinit": {"stride_offset_in": 1}}, "below stride_h"),
         ({"convinit": {"stride_offset_out": 1}}, "below stride_out"),
         ({"convinit": {"stride_out": 5}}, "stride_out is at most 4"),
+        ({"convinit": {"stride_out": 4}, "target": Target(0x0101000256010407)}, "at most 2 in CONV"),
+        ({"aluinit": {"stride_out": 2}, "target": Target(0x0101000C56010407)}, "and 1 in ALU"),
+        ({"load": {"pad_start": 16}}, "all padding"),
+        ({"load": {"pad_end": 1, "pad_idx": 2}}, "all padding"),
         ({"convinit": {"stride_w": 9}}, "stride is at most 8"),
         ({"convinit": {"shift_bias": 21}}, "shift_bias is at most 20"),
         ({"convinit": {"shift_cut": 41}}, "does not model"),

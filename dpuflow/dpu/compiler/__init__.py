@@ -1,6 +1,7 @@
 """Compiles a quantized graph to DPUCZDX8G machine code: lowering, scheduling, tokens, addresses, emission."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,6 +17,8 @@ from dpuflow.dpu.target import Target
 from dpuflow.errors import InputError
 from dpuflow.graph import Graph
 
+_FRAMES_PER_NODE = 10
+
 
 @contextmanager
 def _without_cycle_collection() -> Iterator[None]:
@@ -29,6 +32,17 @@ def _without_cycle_collection() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def _deeper_stack(frames: int) -> Iterator[None]:
+    """Lowering and tiling recurse along chains of layers, which may be as long as the graph."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + frames)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
 @_without_cycle_collection()
 def compile_graph(graph: Graph, target: Target, plain: bool = False) -> Program:
     """Every node must be quantized. `plain` runs one layer after another, with no search."""
@@ -37,8 +51,9 @@ def compile_graph(graph: Graph, target: Target, plain: bool = False) -> Program:
     for node in graph.nodes:
         if reason := refusal(node, graph, target):
             raise InputError(f"{graph.name}: layer '{node.origin}' cannot run on {target.name}: {reason}")
-    network = lower(graph, target, balance=not plain)
-    steps = synchronise(plain_schedule(network) if plain else best_schedule(network))
+    with _deeper_stack(_FRAMES_PER_NODE * len(graph.nodes)):
+        network = lower(graph, target, balance=not plain)
+        steps = synchronise(plain_schedule(network) if plain else best_schedule(network))
     layout = lay_out(steps, (*network.inputs.values(), *network.outputs.values()))
     instructions, origins = emit(steps, layout.addresses, target)
     inputs, outputs = (

@@ -9,6 +9,11 @@ Region = tuple[slice, slice, slice]
 WHOLE = slice(None)
 
 
+def along(axis: int, cut: slice) -> Region:
+    rows, columns, channels = (cut if axis == other else WHOLE for other in range(3))
+    return rows, columns, channels
+
+
 class Area(IntEnum):
     """The segments, numbered as AMD's compiler numbers them."""
 

@@ -92,7 +92,7 @@ class _Speller:
             for part in chunks(range(view.extent[1]), _LONGEST_MOVE):
                 place = {
                     "bank_id": banks[work.table.bank] + row,
-                    "bank_addr": (work.address + part.start) % BANK_DEPTH,
+                    "bank_addr": (work.address + part.start * steps["jump_write"]) % BANK_DEPTH,
                 }
                 yield Opcode.LOAD, self._ddr(view, row, part.start) | place | steps | {"length": len(part)}
 

@@ -19,6 +19,10 @@ def shifted(items: range, by: int) -> range:
     return range(items.start + by, items.stop + by)
 
 
+def as_slice(items: range) -> slice:
+    return slice(items.start, items.stop, items.step)
+
+
 def chunks(items: range, size: int) -> Iterator[range]:
     return (items[start : start + size] for start in range(0, len(items), size))
 

@@ -12,7 +12,6 @@ from dpuflow.dpu.target import BANK_DEPTH
 
 _ACTS = (rounding.ACT_NONE, rounding.ACT_RELU, rounding.ACT_LEAKY, rounding.ACT_RELU6)
 _MAX_CONV_STRIDE = 8
-_MAX_STRIDE_OUT = 4
 _MAX_SHIFT_CUT = 40
 _LAPS = 4
 
@@ -59,6 +58,7 @@ def _check_moves(listing: Listing) -> None:
     saves = ops["opcode"] == Opcode.SAVE
     bank_step = np.where(saves, ops["jump_read"], ops["jump_write"])
     words = -(-ops["channel"] // target.word_bytes)
+    tail = ops["pad_end"] + (ops["pad_idx"] - 1) * ops["jump_read"]
     sizes = np.array([segments[number].size if number in segments else 0 for number in range(8)])
     constant = [number for number, segment in segments.items() if segment.kind is SegmentKind.CONST]
     end = (
@@ -70,6 +70,8 @@ def _check_moves(listing: Listing) -> None:
         "its row is longer than a bank": _overruns_bank(ops["length"], bank_step, words),
         "it writes outside its segment": saves & (end > sizes[ops["reg_id"]]),
         "it writes to a constant segment": saves & np.isin(ops["reg_id"], constant),
+        "a pixel is all padding": ~saves
+        & ((ops["pad_start"] >= ops["channel"]) | (tail >= words * target.word_bytes)),
         "argmax is 0, 2 or 3": ops["argmax"] == 1,
         "the simulator does not model mode_avg or broadcasts": (ops["mode_avg"] != 0)
         | ~np.isin(ops["broadcast"], (0, isa.CONSTANT_LOAD)),
@@ -101,6 +103,7 @@ def _check_windows(listing: Listing) -> None:
     convs = ops["opcode"] == Opcode.CONV
     rows, columns = window.window_rows(ops), window.window_columns(ops)
     words = ops["channel_group"].astype(np.int64)
+    most_stride_out = np.where(convs, target.conv_stride_out, target.alu_stride_out)
     weighted = convs | np.isin(ops["exec_mode"], (AluMode.DEPTHWISE, AluMode.DEPTHWISE_UNBIASED))
     rules = {
         "its input is not in a feature bank": ops["bank_id_in"] >= target.feature_banks,
@@ -116,7 +119,10 @@ def _check_windows(listing: Listing) -> None:
         "its weights do not fit a bank": weighted & (ops["kernel_h"] * ops["kernel_w"] * words > BANK_DEPTH),
         "stride_offset_in must be below stride_h": ops["stride_offset_in"] >= ops["stride_h"],
         "stride_offset_out must be below stride_out": ops["stride_offset_out"] >= ops["stride_out"],
-        f"stride_out is at most {_MAX_STRIDE_OUT}": ops["stride_out"] > _MAX_STRIDE_OUT,
+        f"stride_out is at most {target.conv_stride_out} in CONV and {target.alu_stride_out} in ALU": ops[
+            "stride_out"
+        ]
+        > most_stride_out,
         f"a CONV's stride is at most {_MAX_CONV_STRIDE}": convs
         & (np.maximum(ops["stride_h"], ops["stride_w"]) > _MAX_CONV_STRIDE),
         f"shift_bias is at most {MAX_SHIFT_BIAS}": ops["shift_bias"] > MAX_SHIFT_BIAS,

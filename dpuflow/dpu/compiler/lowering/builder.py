@@ -10,6 +10,9 @@ from dpuflow.dpu.limits import MAX_PIXEL_WORDS
 from dpuflow.dpu.target import Target
 from dpuflow.graph import ops
 
+_TABLE_PIXEL_WORDS = 80
+"""As in AMD's programs, parameters move in long pixels, in case each pixel is a burst of its own."""
+
 
 class Builder:
     def __init__(self, target: Target) -> None:
@@ -54,9 +57,11 @@ class Builder:
 
     def table(self, bank: Bank, values: np.ndarray) -> Table:
         """`values` holds, for each bank, whole words."""
-        view = self.constant(values.reshape(len(values), -1, self.word_bytes))
-        self.weight_words += view.extent[1] * (bank is Bank.CONV_WEIGHTS)
-        return self._tables.setdefault((bank, view.storage.data), Table(bank, view, view.extent[1]))
+        words = values[0].size // self.word_bytes
+        pixel = next(size for size in range(min(words, _TABLE_PIXEL_WORDS), 0, -1) if words % size == 0)
+        view = self.constant(values.reshape(len(values), -1, pixel * self.word_bytes))
+        self.weight_words += words * (bank is Bank.CONV_WEIGHTS)
+        return self._tables.setdefault((bank, view.storage.data), Table(bank, view, words))
 
     def load(self, view: View) -> Value:
         pieces = []

@@ -20,6 +20,8 @@ from dpuflow.dpu.target import BANK_DEPTH
 _ROW_WORDS = 160
 """A layer takes about this much of each row: enough to hide the cost of issuing, yet quick to pass on."""
 _RIGHT_SHIFT = 8
+_MOST_BITS = 31
+"""This far to the right, the largest sum of a pool rounds to 0."""
 
 
 def max_pool(builder: Builder, value: Value, window: Window, right: int) -> Value:
@@ -38,8 +40,8 @@ def average_pool(builder: Builder, value: Value, window: Window, right: int) -> 
 
 
 def _pool_shift(right: int) -> int:
-    # Seven bits to the left saturate all but 0.
-    return _RIGHT_SHIFT + right if right >= 0 else min(-right, _RIGHT_SHIFT - 1)
+    # Seven bits to the left saturate all but 0. AMD's programs say "no shift" with 0, never with 8.
+    return _RIGHT_SHIFT + min(right, _MOST_BITS) if right > 0 else min(-right, _RIGHT_SHIFT - 1)
 
 
 def _pool(builder: Builder, value: Value, window: Window, fields: Mapping[str, int]) -> Value:

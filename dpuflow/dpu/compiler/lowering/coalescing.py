@@ -8,7 +8,7 @@ from dpuflow.dpu.compiler.ddr import Area
 from dpuflow.dpu.compiler.layers import Buffer, Conv, Copy, Elementwise, Layer, Network, Operand, Store
 from dpuflow.dpu.compiler.ranges import common, overlap, shifted
 from dpuflow.dpu.limits import window_words
-from dpuflow.dpu.target import BANK_DEPTH
+from dpuflow.dpu.target import BANK_DEPTH, Target
 
 _CONV_ROWS_PER_BANK = (1, 2, 4)
 
@@ -58,7 +58,7 @@ class _Edit:
         if (
             source.buffer not in self._gathered
             and all(self._can_read(layer, source, destination) for layer in readers)
-            and all(_can_write(layer, destination.buffer) for layer in writers)
+            and all(_can_write(layer, destination.buffer, self.network.target) for layer in writers)
         ):
             for writer in writers:
                 self._redirect(writer, source, destination)
@@ -139,8 +139,8 @@ class _Edit:
             self._enter(successor)
 
 
-def _can_write(layer: Layer, buffer: Buffer) -> bool:
+def _can_write(layer: Layer, buffer: Buffer, target: Target) -> bool:
     """AMD's programs give only CONV a stride_out; ELEW gets there by skipping banks as it reads."""
     if isinstance(layer, Conv):
-        return buffer.rows_per_bank in _CONV_ROWS_PER_BANK
+        return buffer.rows_per_bank in _CONV_ROWS_PER_BANK and buffer.rows_per_bank <= target.conv_stride_out
     return isinstance(layer, Elementwise) or buffer.rows_per_bank == 1

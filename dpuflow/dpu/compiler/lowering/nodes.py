@@ -1,6 +1,6 @@
 """Walks the graph. Arithmetic becomes layers at once; what only moves data waits for its reader."""
 
-from dpuflow.dpu.compiler.ddr import WHOLE, Area, Extent, Region, View
+from dpuflow.dpu.compiler.ddr import WHOLE, Area, Extent, Region, View, along
 from dpuflow.dpu.compiler.layers import Network, Walk
 from dpuflow.dpu.compiler.lowering import channelwise, pointwise
 from dpuflow.dpu.compiler.lowering.balance import conv_shares
@@ -24,11 +24,6 @@ def _fix(tensor: Tensor) -> int:
     if tensor.fix_point is None:
         raise ValueError(f"'{tensor.name}' is not quantized")
     return tensor.fix_point
-
-
-def _along(axis: int, cut: slice) -> Region:
-    rows, columns, channels = (cut if axis == other else WHOLE for other in range(3))
-    return rows, columns, channels
 
 
 def _depth_first(graph: Graph) -> list[Node]:
@@ -132,17 +127,18 @@ class Lowering:
         match op:
             case ops.Const():
                 return builder.load(builder.constant(op.value.values.reshape(extent)))
+            case ops.Concat() | ops.Slice() | ops.Reshape() if _extent(operands[0]) == extent:
+                return self._value(operands[0], fix)
             case ops.Concat() if self._axis(node, op.axis) == _CHANNELS:
-                return Value.joined(piece for tensor in operands for piece in self._value(tensor, fix).pieces)
+                values = [self._value(tensor, fix) for tensor in operands]
+                return Value.joined(piece for value in values for piece in value.pieces)
             case ops.Slice() if self._axis(node, op.axis) == _CHANNELS:
                 return self._value(operands[0], fix).cut(range(op.start, op.stop))
             case ops.Slice():
-                region = _along(self._axis(node, op.axis), slice(op.start, op.stop, op.step))
+                region = along(self._axis(node, op.axis), slice(op.start, op.stop, op.step))
                 return builder.load(builder.in_ddr(self._value(operands[0], fix))[region])
             case ops.Resize():
                 return self._resized(self._value(operands[0], fix), op.size)
-            case ops.Reshape() if _extent(operands[0]) == extent:
-                return self._value(operands[0], fix)
             case ops.Reshape() if operands[0].name in self._values and operands[0].fix_point == fix:
                 stored = builder.view_of(self._values[operands[0].name])
                 if stored and stored.is_dense:
@@ -162,7 +158,7 @@ class Lowering:
 
     @staticmethod
     def _axis(node: Node, axis: int) -> int:
-        return max(0, axis + 3 - len(node.output.shape))
+        return axis + 3 - len(node.output.shape)
 
     def _store(self, tensor: Tensor, view: View, fix: int | None = None) -> None:
         """Hands the destination on through whatever only rearranges, so that results go straight there."""
@@ -177,12 +173,10 @@ class Lowering:
                     builder.store(value, view[region])
             case ops.Reshape() if view.is_dense:
                 self._store(operands[0], view.reshaped(_extent(operands[0])), fix)
-            case ops.Concat():
+            case ops.Concat() if len(operands) > 1:
                 axis, start = self._axis(node, op.axis), 0
                 for operand in operands:
-                    self._store(
-                        operand, view[_along(axis, slice(start, start + operand.shape[op.axis]))], fix
-                    )
+                    self._store(operand, view[along(axis, slice(start, start + operand.shape[op.axis]))], fix)
                     start += operand.shape[op.axis]
             case ops.Pad():
                 amounts = ((0, 0), (0, 0), *op.amounts)[-3:]

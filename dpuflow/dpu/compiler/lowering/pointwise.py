@@ -12,7 +12,7 @@ from dpuflow.dpu.compiler.lowering.values import Value
 from dpuflow.dpu.isa import AluMode, ElewType
 
 _RIGHT_SHIFT = 16
-# Further right, even a product of two int8 values rounds to 0; further left, any but 0 saturates.
+# This far to the right any sum rounds to 0, and to the left all but 0 saturates.
 _MOST_BITS = 15
 
 
@@ -26,7 +26,9 @@ def add(builder: Builder, values: list[Value], fix_points: list[int], output_fix
 
 def multiply(builder: Builder, values: list[Value], right: int) -> Value:
     fields = {"shift_write": _shift_write(right), "elew_type": ElewType.MULTIPLY}
-    return _piecewise(builder, values, partial(Elementwise, fields=fields, shifts=(0, 0)))
+    # -128 times -128 needs one bit more to reach 0.
+    shifts = (int(right > _MOST_BITS), 0)
+    return _piecewise(builder, values, partial(Elementwise, fields=fields, shifts=shifts))
 
 
 def hard_sigmoid(builder: Builder, value: Value, input_fix: int, output_fix: int) -> Value:
@@ -60,7 +62,7 @@ def scale_channels(builder: Builder, value: Value, factors: Value, right: int) -
 
 
 def _shift_write(right: int) -> int:
-    return _RIGHT_SHIFT + right if right > 0 else min(-right, _MOST_BITS)
+    return _RIGHT_SHIFT + min(right, _MOST_BITS) if right > 0 else min(-right, _MOST_BITS)
 
 
 def _piecewise(builder: Builder, values: list[Value], make_layer: Callable[..., Layer]) -> Value:

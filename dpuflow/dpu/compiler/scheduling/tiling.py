@@ -139,7 +139,7 @@ class _Tiler:
         """How much of the group's input has been read by the time this tile can be made."""
         if (layer, tile) not in self._progress:
             made, read = self._rows(layer, tile)
-            shares = (self._input_share(source, read[-1] // self._tile) for source in self._sources[layer])
+            shares = [self._input_share(source, read[-1] // self._tile) for source in self._sources[layer]]
             self._progress[layer, tile] = max(shares, default=made.stop / layer.output.buffer.height)
         return self._progress[layer, tile]
 
