@@ -31,8 +31,12 @@ if TYPE_CHECKING:
     from dpuflow.model import Preprocessing as Preprocessing
     from dpuflow.recipes import from_torch as from_torch
     from dpuflow.recipes import load_model as load_model
+    from dpuflow.report import Report as Report
+    from dpuflow.report import write_report as write_report
     from dpuflow.results import Result as Result
     from dpuflow.results import read_result as read_result
+    from dpuflow.study import Study as Study
+    from dpuflow.study import run_study as run_study
 
 _EXPORTS = {
     "boards": ("Board", "load_board"),
@@ -45,6 +49,8 @@ _EXPORTS = {
     "model": ("Model", "Preprocessing"),
     "recipes": ("from_torch", "load_model"),
     "results": ("Result", "read_result"),
+    "report": ("Report", "write_report"),
+    "study": ("Study", "run_study"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -31,7 +31,7 @@ def build_model(
     *,
     target: str | Path | None = None,
     weights: str | Path | None = None,
-    calib: str | Path | None = None,
+    calib: str | Path | Images | None = None,
     size: tuple[int, int] | None = None,
     compiler: str = "auto",
     precision: str | None = None,

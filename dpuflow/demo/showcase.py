@@ -22,7 +22,7 @@ from dpuflow.progress import Progress, silent, step
 DETECTOR = Path(__file__).with_name("machine-parts.cfg")
 
 # It was trained on none of these.
-_SCORED, _CALIBRATION, _DRAWN = range(1, 51), range(1000, 1032), (2, 3, 5, 11)
+_SCORED, CALIBRATION_SEEDS, _DRAWN = range(1, 51), range(1000, 1032), (2, 3, 5, 11)
 _BUILD, _PICTURES, _ANNOTATED = "build", "pictures", "detections.png"
 _DRAWN_SIDE = 768
 
@@ -43,7 +43,7 @@ def run_demo(folder: Path, board: str, progress: Progress = silent) -> Demo:
     with TemporaryDirectory() as scratch:
         calib, made = Path(scratch, "calib"), Path(scratch, "demo")
         with step(progress, "Generating pictures"):
-            write_pictures(calib, _CALIBRATION)
+            write_pictures(calib, CALIBRATION_SEEDS)
             labels = write_pictures(made / _PICTURES, _SCORED)
         build = build_model(DETECTOR, board, calib=calib, output=made / _BUILD, progress=progress)
         evaluation = evaluate(build, labels.parent, labels, progress=progress)

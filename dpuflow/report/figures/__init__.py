@@ -1,0 +1,1 @@
+"""The report's figures, as the plain data that Plotly draws."""

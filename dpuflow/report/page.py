@@ -1,0 +1,105 @@
+"""Puts the figures and tables into one HTML page that needs no other file."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from importlib.resources import files
+from typing import NamedTuple
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from dpuflow.report.figures import layers, power, times, tradeoffs
+from dpuflow.report.figures.style import Figure, Palette
+from dpuflow.report.rows import Row, describe_all, grouped, size_text
+from dpuflow.report.sources import Material
+from dpuflow.report.tables import columns
+from dpuflow.resources import data_folder
+
+HTML_START = "<!doctype html><!-- dpuflow report -->"
+
+
+class View(NamedTuple):
+    """The figures for one set of conditions."""
+
+    title: str
+    figures: list[Figure]
+    warning: str = ""
+
+
+def as_html(material: Material) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(data_folder("templates") / "report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["size"] = size_text
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    titles, groups = describe_all(material.rows), grouped(material.rows, lambda row: row.conditions)
+    return HTML_START + environment.get_template("page.html.j2").render(
+        title=material.name or "Benchmark report",
+        version=version("dpuflow"),
+        rows=material.rows,
+        views=list(_views(material.rows)),
+        tables=[(titles[conditions], columns(rows)) for conditions, rows in groups.items()],
+        partial=[row for row in material.rows if row.problem],
+        missing=grouped(material.missing, lambda cell: (cell.status, cell.cause)),
+        platforms=_platforms(material.rows),
+        builds=sorted(material.builds, key=lambda build: build.manifest.target is None),
+        layer_figures=layers.figures,
+        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+    )
+
+
+def _views(rows: list[Row]) -> Iterator[View]:
+    """A partial result stays out of the figures, since it saw fewer images."""
+    titles, whole = describe_all(rows), [row for row in rows if row.data and not row.problem]
+    palette = Palette(whole)
+    any_confidence = grouped(whole, _without_confidence)
+    for conditions, own in grouped(whole, lambda row: row.conditions).items():
+        *paired, distribution = times.figures(own, palette)
+        figures = [
+            *tradeoffs.figures(own, palette),
+            *paired,
+            *tradeoffs.threshold_figures(any_confidence[_without_confidence(own[0])], palette),
+            *power.figures(own, palette),
+        ]
+        # The others come in pairs, side by side. This one fills the gap where there is no FPS per watt.
+        figures.insert(len(figures) if figures[1].panels else 2, distribution)
+        yield View(titles[conditions], figures)
+    for own in grouped(whole, lambda row: row.conditions._replace(size=None)).values():
+        if len(sizes := sorted({row.size for row in own})) > 1:
+            title = "All input sizes" + titles[own[0].conditions].removeprefix(size_text(own[0].size))
+            warning = (
+                f"These results differ in input size ({', '.join(map(size_text, sizes))}). "
+                "Each size has Pareto fronts of its own."
+            )
+            yield View(title, tradeoffs.figures(own, palette), warning)
+
+
+def _without_confidence(row: Row) -> object:
+    cuts = row.thresholds and (row.thresholds.nms, row.thresholds.limit)
+    return row.conditions._replace(thresholds=None), cuts
+
+
+def _platforms(rows: list[Row]) -> dict[str, list[str]]:
+    """What a reader needs to know about each board's figures."""
+    boards = grouped(rows, lambda row: row.board)
+    facts = {
+        board: dict.fromkeys(fact for row in own for fact in _facts(row)) for board, own in boards.items()
+    }
+    return {board: list(own) for board, own in facts.items() if own}
+
+
+def _facts(row: Row) -> Iterator[str]:
+    if system := row.system:
+        cores = system.cpu_cores and f"{system.cpu_cores} CPU cores"
+        dpu = system.dpu and f"{system.dpu.cores} DPU cores ({system.dpu.fingerprint})"
+        mode = system.power_mode and f"power mode {system.power_mode}"
+        kernels = system.kernels and f"host code in {system.kernels}"
+        versions = [f"{name} {own}" for name, own in system.versions.items()]
+        if known := [own for own in (system.model, system.os, cores, dpu, mode, kernels, *versions) if own]:
+            yield ", ".join(known) + "."
+    if row.power:
+        yield f"Power is the sum of {', '.join(row.power.rails)}."
+    yield from row.notes

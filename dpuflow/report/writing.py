@@ -1,0 +1,60 @@
+"""`report`: writes the page, the CSV file and the Markdown table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dpuflow.errors import InputError
+from dpuflow.evaluation.outputs import writing
+from dpuflow.report.page import HTML_START, as_html
+from dpuflow.report.sources import Source, gather
+from dpuflow.report.tables import CSV_START, MARKDOWN_START, as_csv, as_markdown
+
+_BOM = "\ufeff"
+"""Excel needs it to read a CSV file as UTF-8."""
+
+
+@dataclass(frozen=True)
+class Report:
+    html: Path
+    csv: Path
+    markdown: Path
+    rows: int
+
+
+def write_report(
+    sources: Source | Sequence[Source],
+    output: str | Path,
+    *,
+    images: str | Path | None = None,
+    title: str | None = None,
+) -> Report:
+    """`sources` are results, builds and the folders of studies. `images` gives a build sample detections."""
+    files = report_files(Path(output))
+    given = [sources] if isinstance(sources, Source) else sources
+    material = gather(given, Path(images) if images else None)
+    material.name = title or material.name
+    texts = as_html(material), _BOM + as_csv(material), as_markdown(material)
+    for file, text in zip(files, texts, strict=True):
+        with writing(file) as scratch:
+            scratch.write_text(text, encoding="utf-8", errors="replace", newline="")
+    return Report(*files, len(material.rows))
+
+
+def report_files(output: Path) -> tuple[Path, Path, Path]:
+    """Refuses to take the place of a file that no report wrote."""
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{output}: the name of a report ends in .html")
+    files = output, output.with_suffix(".csv"), output.with_suffix(".md")
+    for file, start in zip(files, (HTML_START, _BOM + CSV_START, MARKDOWN_START), strict=True):
+        try:
+            if file.exists() and (not file.is_file() or not _starts_with(file, start.encode())):
+                raise InputError(f"{file}: is not from a report, and would be lost; choose another name")
+        except OSError as error:
+            raise InputError(f"{file}: {error.strerror}") from error
+    return files
+
+
+def _starts_with(path: Path, start: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(start)) in (start, b"")

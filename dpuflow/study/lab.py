@@ -1,0 +1,79 @@
+"""The study's boards, which share one terminal: a password is asked for once, and one question at a time."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from dpuflow.build import Build
+from dpuflow.deployment import Access, bench
+from dpuflow.progress import Progress
+from dpuflow.results import Result
+from dpuflow.study.format import Data
+from dpuflow.study.matrix import Cell
+
+
+class Lab:
+    def __init__(self, access: Access, progress: Progress) -> None:
+        self._access, self._progress = access, progress
+        self._terminal, self._stopped = threading.Lock(), threading.Event()
+        self._secrets: dict[tuple[str | None, str], str] = {}
+
+    def show(self, task: str, done: int, total: int) -> None:
+        """Never waits for a question to be answered, since a board's link would fall silent."""
+        if self._terminal.acquire(blocking=False):
+            try:
+                self._progress(task, done, total)
+            finally:
+                self._terminal.release()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def measure(self, cell: Cell, build: Build, data: Data) -> Result:
+        entry = cell.platform.entry
+
+        def progress(task: str, done: int, total: int) -> None:
+            # Ctrl-C reaches only the main thread. From here it makes `bench` tidy the board.
+            if self._stopped.is_set():
+                raise KeyboardInterrupt
+            self.show(f"Benchmarking on {entry.on}", done, total)
+
+        access = replace(
+            self._access,
+            ask_secret=self._asking(cell.platform.machine),
+            confirm=self._confirm,
+            profile=cell.platform.profile,
+            **entry.model_dump(
+                include={"host_key", "sudo", "overlay", "max_performance"}, exclude_unset=True
+            ),
+        )
+        return bench(
+            build,
+            str(entry.on),
+            data.images,
+            data.labels,
+            streams=(cell.streams,),
+            thresholds=cell.thresholds,
+            threads=entry.threads,
+            access=access,
+            progress=progress,
+        )
+
+    def _confirm(self, question: str) -> bool:
+        with self._terminal:
+            return bool(self._access.confirm and self._access.confirm(question))
+
+    def _asking(self, machine: str | None) -> Callable[[str], str] | None:
+        if (ask := self._access.ask_secret) is None:
+            return None
+        tried = set()
+
+        def remembering(prompt: str) -> str:
+            # A question that comes twice in one login had a wrong answer.
+            if prompt in tried or (machine, prompt) not in self._secrets:
+                with self._terminal:
+                    self._secrets[machine, prompt] = ask(prompt)
+            tried.add(prompt)
+            return self._secrets[machine, prompt]
+
+        return remembering

@@ -1,0 +1,126 @@
+"""Makes each cell's result once: by a benchmark, or from a score and the build's estimate."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+from dpuflow_remote.plan import load_plan
+
+from dpuflow.build import Build
+from dpuflow.build.manifest import MANIFEST
+from dpuflow.deployment.data import read_images
+from dpuflow.errors import InputError
+from dpuflow.evaluation.dataset import Dataset, Picture
+from dpuflow.folders import sha256_of
+from dpuflow.report.rows import estimated_run
+from dpuflow.report.samples import COUNT, SamplePictures, draw_samples
+from dpuflow.results import DataSet, Result, System, ThresholdsRecord
+from dpuflow.study.digests import Digests
+from dpuflow.study.format import Data
+from dpuflow.study.jobs import Scored, score_build
+from dpuflow.study.matrix import Cell
+from dpuflow.study.store import Store, save, saved
+from dpuflow.study.workers import Workers
+
+NO_BOARD = "no board"
+
+
+class Pictures(NamedTuple):
+    record: DataSet
+    dataset: Dataset | None
+    """None without labels."""
+    first: list[Picture]
+    key: str
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    store: Store
+    digests: Digests
+    workers: Workers
+
+    def pictures(self, build: Build, data: Data) -> Pictures:
+        plan = load_plan(build.folder)
+        images = read_images(data.images, data.labels, plan)
+        dataset, record = images.dataset, images.record(plan)
+        first = (
+            dataset.pictures[:COUNT]
+            if dataset
+            else [Picture(own, own.name, []) for own in images.paths[:COUNT]]
+        )
+        key = self.digests.key(replace(dataset, notes=[]) if dataset else record.digest)
+        return Pictures(record, dataset, first, key)
+
+    def result_file(self, cell: Cell, build: Build, pictures: Pictures) -> Path:
+        platform, manifest = cell.platform, build.manifest
+        streams = cell.streams if platform.machine or estimated_run(manifest.summary, 1) else None
+        entry, profile = platform.entry, platform.board.profile
+        settings = platform.machine and (
+            entry.threads,
+            entry.max_performance,
+            entry.overlay,
+            entry.sudo,
+            profile,
+        )
+        key = self.digests.key(
+            build.folder / MANIFEST, pictures.key, cell.thresholds, streams, entry.on, settings
+        )
+        return self.store.path(
+            "results", f"{key}.json", manifest.name, manifest.board.name, manifest.precision
+        )
+
+    def scores_file(self, cell: Cell, build: Build, pictures: Pictures) -> Path:
+        key = self.digests.key(_behaviour(build), pictures.key, cell.thresholds)
+        return self.store.path("scores", f"{key}.json")
+
+    def samples_file(self, build: Build, pictures: Pictures) -> Path:
+        return self.store.path("samples", f"{self.digests.key(_behaviour(build), pictures.first)}.json")
+
+    def score(self, file: Path, cell: Cell, build: Build, dataset: Dataset) -> Scored:
+        save(file, scored := self.workers.run(score_build, build, dataset, cell.thresholds))
+        return scored
+
+    def draw(self, file: Path, build: Build, pictures: Pictures) -> None:
+        if not saved(file, SamplePictures):
+            save(file, self.workers.run(draw_samples, build, pictures.first))
+
+
+def _behaviour(build: Build) -> object:
+    """What decides a build's predictions, which its board's name and clock do not."""
+    return build.manifest.model_dump(mode="json", include={"files", "plan", "float_plan"})
+
+
+def estimated_result(cell: Cell, build: Build, pictures: Pictures, scored: Scored | None) -> Result:
+    manifest = build.manifest
+    counts = (pictures.record.images, scored.detections) if scored else ()
+    run = estimated_run(manifest.summary, cell.streams, *counts)
+    if not (run or scored):
+        raise InputError("with no `on`, no labels and no estimate of its speed, there is nothing to report")
+    notes = {
+        "Nothing ran on this board. Its accuracy is simulated with the DPU's integers.": manifest.target,
+        "Nothing ran on this board. Its accuracy is simulated with ONNX Runtime.": not manifest.target,
+        "Its times are estimates for the DPU alone, without pre- and post-processing.": run,
+        f"{cell.subject.name} has host layers, which the estimate leaves out.": run
+        and manifest.summary.host_layers,
+    }
+    return Result(
+        dpuflow=version("dpuflow"),
+        created=datetime.now(UTC).replace(microsecond=0),
+        model=manifest.name,
+        board=manifest.board.name,
+        precision=manifest.precision,
+        size=manifest.size,
+        engine="exact" if manifest.target else "onnx",
+        build_digest=sha256_of(build.folder / MANIFEST),
+        data=pictures.record,
+        thresholds=ThresholdsRecord(**cell.thresholds._asdict()),
+        system=System(host=NO_BOARD),
+        runs=(run,) if run else (),
+        accuracy=scored.accuracy if scored else None,
+        notes=(
+            *(note for note, holds in notes.items() if holds),
+            *(pictures.dataset.notes if pictures.dataset else ()),
+        ),
+    )

@@ -1,0 +1,83 @@
+"""`study`: runs every cell that has no result yet, and writes the report."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dpuflow.deployment.access import USUAL_ACCESS, Access
+from dpuflow.errors import InputError
+from dpuflow.progress import Progress, silent, step
+from dpuflow.report import Report, write_report
+from dpuflow.report.study_record import FILE, CellRecord, StudyRecord
+from dpuflow.report.writing import report_files
+from dpuflow.study.cells import Cells
+from dpuflow.study.digests import Digests
+from dpuflow.study.format import find_study
+from dpuflow.study.lab import Lab
+from dpuflow.study.matrix import read_matrix
+from dpuflow.study.store import open_store, save
+from dpuflow.study.workers import Processes, Workers
+
+REPORT = "report.html"
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    cells: tuple[CellRecord, ...]
+    work: dict[str, int]
+    """How many builds, evaluations and benchmarks this run started. The rest were in the folder."""
+    report: Report
+
+    @property
+    def failed(self) -> list[CellRecord]:
+        return [cell for cell in self.cells if cell.status != "done"]
+
+
+def run_study(
+    study: str | Path,
+    output: str | Path | None = None,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    access: Access = USUAL_ACCESS,
+    progress: Progress = silent,
+) -> Study:
+    """`study` is a file or a built-in study's name. A cell that fails is recorded, and raises nothing."""
+    path = find_study(study)
+    matrix, folder = read_matrix(path), Path(output or Path("builds", f"study-{path.stem}"))
+    if jobs is not None and jobs < 1:
+        raise InputError(f"jobs is at least 1, not {jobs}")
+    report_files(folder / REPORT)
+    with open_store(folder) as store:
+        digests, lab = Digests(), Lab(access, progress)
+        workers = _workers(scheduler, jobs, digests)
+        cells = Cells(matrix.cells, store, digests, workers, lab)
+
+        def record() -> None:
+            save(folder / FILE, StudyRecord(name=matrix.name, cells=tuple(cells.records.values())))
+
+        def stop() -> None:
+            lab.stop()
+            workers.close()
+
+        try:
+            record()
+            cells.run()
+        finally:
+            cells.scheduler.close(stop)
+            record()
+        with step(progress, "Writing the report"):
+            report = write_report(folder, folder / REPORT)
+    return Study(folder, tuple(cells.records.values()), dict(cells.work), report)
+
+
+def _workers(scheduler: str | None, jobs: int | None, digests: Digests) -> Workers:
+    if scheduler is None:
+        return Processes(jobs)
+    try:
+        from dpuflow.study.cluster import Cluster
+    except ImportError as error:
+        raise InputError(
+            "--scheduler needs Dask: install dpuflow with its extra, as in pip install '.[dask]'"
+        ) from error
+    return Cluster(scheduler, jobs, digests)

@@ -1,0 +1,99 @@
+"""A study's folder, which is also its cache. Each thing in it appears whole or not at all."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from dpuflow.build import Build, open_build
+from dpuflow.build.folder import built_files
+from dpuflow.demo.pictures import LABELS, write_pictures
+from dpuflow.demo.showcase import CALIBRATION_SEEDS
+from dpuflow.errors import InputError
+from dpuflow.evaluation.outputs import writing
+from dpuflow.folders import replacing
+from dpuflow.report.study_record import FILE, read_study_record
+from dpuflow.study.format import Data
+
+_LOCK = ".lock"
+_SCRATCH = ".dpuflow-"
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    def path(self, kind: str, key: str, *words: object) -> Path:
+        """The words are for whoever looks into the folder."""
+        plain = [re.sub(r"[^A-Za-z0-9]+", "-", str(word))[:40].strip("-") for word in words]
+        return self.folder / kind / "-".join([*filter(None, plain), key])
+
+    def relative(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix()
+
+    def generated(self, count: int) -> Data:
+        final = self.folder / f"generated-{count}"
+        if not final.exists():
+            with TemporaryDirectory(prefix=_SCRATCH, dir=self.folder) as scratch:
+                write_pictures(Path(scratch, "new", "generated"), range(1, count + 1))
+                write_pictures(Path(scratch, "new", "calibration"), CALIBRATION_SEEDS)
+                Path(scratch, "new").rename(final)
+        images = final / "generated"
+        return Data.model_construct(images=images, labels=images / LABELS, calib=final / "calibration")
+
+
+@contextmanager
+def open_store(folder: Path) -> Iterator[Store]:
+    try:
+        if (folder / FILE).exists():
+            read_study_record(folder / FILE)
+        elif folder.exists() and any(not own.name.startswith((_LOCK, _SCRATCH)) for own in folder.iterdir()):
+            raise InputError(f"{folder}: holds files that are not a study's; choose another folder with -o")
+        folder.mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout as error:
+        raise InputError(f"{folder}: another study is running in this folder") from error
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write here: {error.strerror}") from error
+    with held:
+        for left_by_a_kill in [
+            own for depth in range(3) for own in folder.glob(f"{'*/' * depth}{_SCRATCH}*")
+        ]:
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
+        yield Store(folder)
+
+
+def save(path: Path, record: BaseModel) -> None:
+    with writing(path) as scratch:
+        scratch.write_text(record.model_dump_json(), encoding="utf-8")
+
+
+def saved(path: Path, schema: type[Stored]) -> Stored | None:
+    """A damaged file counts as absent, and its work is done again."""
+    try:
+        return schema.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
+def save_build(folder: Path, files: dict[str, bytes]) -> Build:
+    with replacing(folder, built_files) as staging:
+        for name, content in files.items():
+            (staging / Path(name).name).write_bytes(content)
+    return open_build(folder)
+
+
+def saved_build(folder: Path) -> Build | None:
+    try:
+        return open_build(folder)
+    except InputError:
+        return None
