@@ -77,7 +77,9 @@ def _flattened(program: dict[str, Any]) -> dict[str, Any]:
     def group(children: list[Any]) -> dict[str, Any]:
         return {"type": "builtins.tuple", "context": "null", "children_spec": children}
 
-    signature = {
+    names = module["module_call_graph"][0]["signature"].get("forward_arg_names") or ()
+    signature: dict[str, Any] = {
+        "forward_arg_names": names if len(names) == inputs else None,
         "inputs": [],
         "outputs": [],
         "in_spec": _Ours(json.dumps([1, group([group([leaf] * inputs), keywords])])),

@@ -59,7 +59,7 @@ def test_a_program_with_a_dynamic_batch_and_size_takes_any(torch, net, tmp_path)
     free = dict.fromkeys((0, 2, 3), torch.export.Dim.AUTO)
     path = saved(torch, net.eval(), tmp_path / "réseau 1.pt2", dynamic_shapes=(free,))
     graph = import_model(path, size=(24, 10)).graph
-    assert graph.inputs[0].shape == (1, 10, 24, 3)
+    assert (graph.inputs[0].name, graph.inputs[0].shape) == ("input", (1, 10, 24, 3))
     assert_same(torch, graph, net)
 
 
