@@ -50,7 +50,7 @@ def main():
             times.append(milliseconds(partial(perfect.decode, field)))
             misses.append(perfect.miss(perfect.decode(field).poses[0], pose))
         print(
-            f"voting and PnP, {title} int8 fields: median {np.median(times):.1f} ms, most {max(times):.1f} ms; "
+            f"voting and PnP, {title} fields: median {np.median(times):.1f} ms, most {max(times):.1f} ms; "
             f"ADD at most {max(misses):.2%} of the diameter"
         )
 

@@ -51,7 +51,7 @@ class Judge:
 
 
 def complement_over_union(one: np.ndarray, other: np.ndarray) -> float:
-    return 1 - np.count_nonzero(one & other) / max(np.count_nonzero(one | other), 1)
+    return 1 - int((one & other).sum()) / max(int((one | other).sum()), 1)
 
 
 def visible_surface_discrepancy(

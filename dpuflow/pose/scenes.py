@@ -51,13 +51,14 @@ class Studio:
         self._clutter = [Renderer(mesh) for mesh in _clutter(self._diameter)]
         filling = self._diameter * matrix[0, 0] / min(size)
         # Any nearer, and an object could touch the camera.
-        self._distances = [max(filling / share, self._diameter) for share in variety.span[::-1]]
-        self.backdrop = self._distances[1] + 2 * self._diameter
+        self._nearest, self._farthest = [max(filling / share, self._diameter) for share in variety.span[::-1]]
+        self.backdrop = self._farthest + 2 * self._diameter
         """The depth of the background, which nothing lies behind."""
 
     def render(self, rng: np.random.Generator) -> Rendering:
         poses = self._poses(rng)
-        light = Light((*rng.uniform(-1, 1, 2), -rng.uniform(0.3, 1)), *rng.uniform(*_LIGHT_RANGES))
+        towards = rng.uniform(-1, 1), rng.uniform(-1, 1), -rng.uniform(0.3, 1)
+        light = Light(towards, *rng.uniform(*_LIGHT_RANGES))
         picture = self._background(rng)
         depth = np.full(self._size[::-1], self.backdrop, np.float32)
 
@@ -89,7 +90,7 @@ class Studio:
         poses, centres = [], list[np.ndarray]()
         for mesh in (renderer.mesh for renderer in self._objects):
             for _ in range(_PLACING_TRIES):
-                pose = self._pose(mesh, rng, rng.uniform(*self._distances), 0.4)
+                pose = self._pose(mesh, rng, rng.uniform(self._nearest, self._farthest), 0.4)
                 centre = pose @ (*mesh.centre, 1)
                 if all(np.linalg.norm(centre - other) > self._diameter for other in centres):
                     break
@@ -98,7 +99,7 @@ class Studio:
         return poses
 
     def _clutter_distance(self, rng: np.random.Generator) -> float:
-        return rng.uniform(0.6 * self._distances[0], self._distances[1] + self._diameter)
+        return rng.uniform(0.6 * self._nearest, self._farthest + self._diameter)
 
     def _pose(self, mesh: Mesh, rng: np.random.Generator, distance: float, inset: float) -> np.ndarray:
         """Any rotation, with the centre at least `inset` diameters inside the picture."""
@@ -128,7 +129,7 @@ class Studio:
     def _background(self, rng: np.random.Generator) -> np.ndarray:
         if not self._variety.backgrounds:
             return _pattern(self._size, rng)
-        photo = read_image(self._variety.backgrounds[rng.integers(len(self._variety.backgrounds))])
+        photo = read_image(self._variety.backgrounds[rng.choice(len(self._variety.backgrounds))])
         whole = np.array(photo.shape[1::-1])
         part = np.maximum(rng.uniform(0.5, 1) * min(whole / self._size) * np.array(self._size), 1).astype(int)
         left, top = rng.integers(whole - part + 1)

@@ -45,7 +45,11 @@ class Rays:
         # A ray says little about a point that lies right by its pixel.
         weights /= np.square(along) + np.square(along).mean(axis=2, keepdims=True) / 4
         weighted = self._beside[:, :2] * weights
-        certainty = weighted @ self._beside[:, :2].transpose(0, 2, 1) + 1e-9 * np.eye(2)
+        certainty = weighted @ self._beside[:, :2].transpose(0, 2, 1)
+        # Parallel rays meet nowhere, so the matrix needs a little more to have an inverse.
+        certainty = certainty + (1e-5 * np.trace(certainty, axis1=1, axis2=2) + 1e-12)[
+            :, None, None
+        ] * np.eye(2)
         return points - np.linalg.solve(certainty, weighted @ beside.transpose(0, 2, 1))[..., 0], certainty
 
 
