@@ -1,5 +1,8 @@
 """The two sampling kernels against PyTorch and ONNX Runtime, and their C against their NumPy."""
 
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 from dpuflow_remote.boxes import Thresholds
@@ -15,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpuflow import model as m
-from dpuflow.kernels import local_kernels
+from dpuflow.kernels import kernel_files, local_kernels
 from dpuflow.plan import make_onnx_plan
 from tests import needs
 from tests.runtime.detectors import model_with
@@ -109,6 +112,25 @@ def test_regions_are_onnx_runtimes_roi_align(native, height, width, channels, si
     np.testing.assert_array_equal(native.pool_regions(features, *taps(True), shift, True), found, strict=True)
     gain = 2.0 ** (16 - shift)
     np.testing.assert_allclose(found, np.clip(expected * gain, -128, 127), atol=0.5 + 2 * gain)
+
+
+def test_the_aarch64_library_under_qemu(tmp_path):
+    compiler = needs.program("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")
+    qemu = [needs.program("qemu-aarch64", "qemu-user"), "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu"]
+    for name, content in kernel_files(plan_of((4, 4, 2), 3)).items():
+        (tmp_path / name).write_bytes(content)
+    link = [compiler, "-I.", Path(__file__).with_name("harness.c"), "./kernels-aarch64.so", "-o", "harness"]
+    subprocess.run(link, cwd=tmp_path, check=True)
+    random = np.random.default_rng(0)
+    values, starts = random.integers(-128, 128, (9, 11, 21), np.int8), random.uniform(-2, 6, 5)
+    resizing = [
+        sampling.linear_taps(np.linspace(-1, size, 30), np.array(size), 256, True) for size in (9, 11)
+    ]
+    pooling = [region_taps(starts, starts + random.uniform(0, 9, 5), 7, size, True) for size in (9, 11)]
+    arrays = [values, *(own for taps in resizing + pooling for own in taps)]
+    output = subprocess.check_output([*qemu, "./harness"], cwd=tmp_path, input=b"".join(map(bytes, arrays)))
+    expected = sampling.resize_argmax(values, *resizing), sampling.pool_regions(values, *pooling, 15, True)
+    assert output == b"".join(map(bytes, expected))
 
 
 @given(st.tuples(*[st.integers(-12, 20)] * 2), st.tuples(*[st.integers(1, 12)] * 2))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 WEIGHT_BITS = 8
-_PIXELS_AT_ONCE = 1 << 14
+_VALUES_AT_ONCE = 1 << 18
 
 
 class Taps(NamedTuple):
@@ -37,13 +37,20 @@ def resize_argmax(scores: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
     labels, unsure = (
         own.take(rows.indices[:, 0], 0).take(columns.indices[:, 0], 1) for own in (winners, mixed)
     )
-    pixels = np.flatnonzero(unsure)
-    for start in range(0, len(pixels), _PIXELS_AT_ONCE):
-        y, x = np.divmod(pixels[start : start + _PIXELS_AT_ONCE], labels.shape[1])
-        corners = scores[rows.indices[y][:, :, np.newaxis], columns.indices[x][:, np.newaxis]]
-        weights = rows.weights[y].astype(np.float32)[:, :, np.newaxis] * columns.weights[x][:, np.newaxis]
-        labels[y, x] = np.einsum("nyx,nyxc->nc", weights, corners.astype(np.float32)).argmax(axis=1)
+    band = max(_VALUES_AT_ONCE // (max(labels.shape[1], scores.shape[1]) * scores.shape[2]), 1)
+    for top in range(0, len(labels), band):
+        y, x = np.divmod(np.flatnonzero(unsure[top : top + band]), labels.shape[1])
+        if len(y):
+            lines = _blend(scores, *(own[top : top + band] for own in rows)).reshape(-1, scores.shape[2])
+            cells = columns.indices.take(x, 0) + (y * scores.shape[1]).reshape(-1, 1)
+            labels[top + y, x] = _blend(lines, cells, columns.weights.take(x, 0)).argmax(axis=1)
     return labels
+
+
+def _blend(values: np.ndarray, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Along the first axis, with two taps."""
+    pairs = values.take(indices, 0).astype(np.float32, copy=False).reshape(len(indices), 2, -1)
+    return np.einsum("nt,ntc->nc", weights.astype(np.float32), pairs)
 
 
 def pool_regions(features: np.ndarray, rows: Taps, columns: Taps, shift: int, to_int8: bool) -> np.ndarray:
