@@ -19,7 +19,10 @@ from dpuflow.demo.showcase import DETECTOR
 
 
 class Core:
-    """As in VART, it runs one job at a time, and a runner is tied to it."""
+    """As in VART, it runs one job at a time, and a runner is tied to it.
+
+    A job that waits starts the moment the one before it ends, since VART's queue needs no interpreter lock.
+    """
 
     def __init__(self, seconds):
         self.seconds, self.lock, self.jobs = seconds, threading.Lock(), []
@@ -31,13 +34,13 @@ class Sleeper(Engine):
 
     def run(self, inputs):
         with self.core.lock:
-            start = time.monotonic()
-            time.sleep(self.core.seconds)
-            self.core.jobs.append((start, time.monotonic()))
+            start = max([time.monotonic(), *(end for _, end in self.core.jobs[-1:])])
+            self.core.jobs.append((start, start + self.core.seconds))
+        time.sleep(max(start + self.core.seconds - time.monotonic(), 0))
         return self.outputs
 
 
-def busy_shares(package, picture, milliseconds, workers, frames=600):
+def busy_shares(package, picture, milliseconds, workers, frames=1200):
     cores, sent = [Core(own / 1000) for own in milliseconds], []
     turns, tensors = cycle(cores), np.load(package / "test.npz")
 
@@ -75,7 +78,7 @@ def main():
         print(f"load average {os.getloadavg()[0]:.1f}")
         for milliseconds, workers in (((20, 20, 20), 3), ((20, 20, 20), 6), ((20, 20, 60), 6)):
             busy_shares(package, picture, milliseconds, workers)
-        build = build_model(DETECTOR, "cpu", calib=pictures, output=folder / "cpu")
+        build = build_model(DETECTOR, "cpu", calib=pictures, size=(96, 96), output=folder / "cpu")
         for count in (500, 5000):
             peak_memory(build, picture, folder / str(count), count)
 

@@ -44,8 +44,6 @@ def main():
         )
         compare("DPU", dpu, VirtualBoard("dropbear", sys.executable, sysfs.zcu104(), dpu=True), home)
         compare("CPU", cpu, VirtualBoard("sshd", sys.executable), home)
-        old = VirtualBoard("dropbear", needs.python36(), sysfs.zcu104(), dpu=True)
-        compare("DPU, Python 3.6 with libjpeg 9", dpu, old, home)
 
 
 if __name__ == "__main__":
