@@ -32,9 +32,9 @@ class Agreement:
 class _Sums:
     """Per channel, of float values x and quantized values y."""
 
-    def __init__(self, relevant: np.ndarray) -> None:
+    def __init__(self, relevant: np.ndarray, size: int) -> None:
         self.low, self.high = relevant
-        self.saturated = 0
+        self.is_vector, self.saturated = size == len(self.low), 0
         self.moments = np.zeros((5, 1))
 
     def add(self, real: np.ndarray, got: np.ndarray, fix_point: int | None) -> None:
@@ -54,7 +54,9 @@ class _Sums:
         factor = np.divide(xy, yy, out=np.zeros_like(xy), where=yy > 0) if rescaled else 1
         noise = (xx - 2 * factor * xy + factor**2 * yy).sum()
         signal = (xx - x**2 / np.maximum(count, 1)).sum()
-        signal = signal if signal > 1e-6 * xx.sum() else xx.sum()  # one row has no variance
+        # A pooled vector hardly varies from picture to picture, and its mean is what it carries.
+        if signal <= 1e-6 * xx.sum() or (rescaled and self.is_vector):
+            signal = xx.sum()
         snr = 10 * np.log10(max(signal, 1e-30) / noise) if noise > 0 else _BEST_DB
         saturated = self.saturated / max(int(count.sum()), 1)
         return Agreement(name, round(float(np.clip(snr, -_BEST_DB, _BEST_DB)), 1), round(saturated, 4))
@@ -75,7 +77,9 @@ def compare(
     }
     outputs = [name for name in dict.fromkeys(quantized.outputs) if name in quantized.producers]
     relevant = relevant_ranges(reference, output_ranges(head, reference) if head else {})
-    sums = {name: _Sums(relevant[name]) for name in (*layers.values(), *outputs)}
+    sums = {
+        name: _Sums(relevant[name], reference.tensors[name].size) for name in (*layers.values(), *outputs)
+    }
     runner, tracer = FloatRunner(reference, sums), Tracer(quantized)
     for sample in samples:
         real = runner(sample)

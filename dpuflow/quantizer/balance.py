@@ -6,28 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MOST_UNUSED_BITS = 3
-
 
 class Balance(NamedTuple):
     """Arrays with a row for each whole exponent and a column for each real factor, whose sum is a gain g.
 
-    g may not pass `caps`, and it costs `falling/4**g + rising*4**g`. `given` is NaN where the factor is free.
+    g may not pass `caps`, and it costs `noise/4**g`. `given` is NaN where the factor is free.
     """
 
     caps: np.ndarray
-    falling: np.ndarray
-    rising: np.ndarray
+    noise: np.ndarray
     given: np.ndarray
 
     def factors(self, exponents: np.ndarray) -> np.ndarray:
-        """As large as the caps allow, unless the rising cost outgrows the falling one before that."""
-        largest, powers = (self.caps - exponents[:, None]).min(0), np.exp2(2.0 * exponents)
-        largest[np.isinf(largest)] = 0
-        with np.errstate(divide="ignore", invalid="ignore"):
-            cheapest = np.log2((1 / powers @ self.falling) / (powers @ self.rising)) / 4
-        free = np.maximum(np.fmin(cheapest, largest), largest - _MOST_UNUSED_BITS)
-        return np.where(np.isnan(self.given), free, self.given)
+        """As large as the caps allow."""
+        largest = (self.caps - exponents[:, None]).min(0)
+        return np.where(np.isnan(self.given), np.where(np.isinf(largest), 0, largest), self.given)
 
     def best_exponents(self, forced: Mapping[int, int]) -> np.ndarray:
         """Moves one at a time while the cost falls."""
@@ -45,8 +38,7 @@ class Balance(NamedTuple):
         return exponents
 
     def _cost(self, exponents: np.ndarray) -> float:
-        powers, squares = np.exp2(2.0 * exponents), np.exp2(2 * self.factors(exponents))
-        return float(1 / powers @ self.falling @ (1 / squares) + powers @ self.rising @ squares)
+        return float(np.exp2(-2.0 * exponents) @ self.noise @ np.exp2(-2 * self.factors(exponents)))
 
     def _first_guess(self, forced: Mapping[int, int], highest: np.ndarray) -> np.ndarray:
         """Fits each row to the rows before it."""

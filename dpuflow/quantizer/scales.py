@@ -37,14 +37,13 @@ class Scales:
 
 
 class _Demand(NamedTuple):
-    """What one array of int8 asks of a gain g: at most `cap`, at the cost `falling/4**g + rising*4**g`."""
+    """What one array of int8 asks of a gain g: at most `cap`, at the cost `noise/4**g`."""
 
     exponent: Hashable
     """The group whose fix point scales it, or the convolution whose weights or bias it is."""
     classes: np.ndarray
     cap: np.ndarray
-    falling: np.ndarray | float = 0.0
-    rising: np.ndarray | float = 0.0
+    noise: np.ndarray | float = 0.0
 
 
 def choose_scales(
@@ -109,15 +108,15 @@ class _Equalizer:
             families[labels[channels.classes[name][0]]].append(name)
         return list(families.values())
 
-    def gain(self, name: str, exponent: Hashable = None) -> np.ndarray:
-        power = self.exponents[self.channels.groups[name] if exponent is None else exponent]
+    def gain(self, name: str) -> np.ndarray:
+        power = self.exponents[self.channels.groups[name]]
         return np.exp2(self.factors[self.channels.classes[name]] + self.drifts[name] + power)
 
     def _demands(self, name: str, with_weights: bool) -> Iterator[_Demand]:
         group, classes, profile = self.channels.groups[name], self.channels.classes[name], self.profile
         if name in profile.reach:
             cap = _cap(127, profile.reach[name]) - self.drifts[name]
-            yield _Demand(group, classes, cap, falling=profile.sensitivity[name] / 12)
+            yield _Demand(group, classes, cap, profile.sensitivity[name] / 12)
         if with_weights and name in self.filters:
             node, op = self.filters[name]
             read = self.gain(node.inputs[0])
@@ -125,20 +124,10 @@ class _Equalizer:
             cap = _cap(_LARGEST_WEIGHT, peaks.max(1))
             energy = profile.variance[node.inputs[0]] * read**2
             energy = energy if op.is_depthwise else energy.sum()
-            yield _Demand(name, classes, cap, self._weight_noise(name) * energy)
-            bias_noise = profile.sensitivity[name] * profile.slope[name] * _BIAS_NOISE / 12
-            yield _Demand((name, "bias"), classes, _cap(127, np.abs(op.bias.values)), bias_noise)
+            in_sums = profile.sensitivity[name] * profile.slope[name] / 12
+            yield _Demand(name, classes, cap, in_sums * _WEIGHT_NOISE * energy * np.prod(op.kernel))
+            yield _Demand((name, "bias"), classes, _cap(127, np.abs(op.bias.values)), in_sums * _BIAS_NOISE)
             yield _Demand(group, classes, cap)  # the sums cannot be shifted left
-        for user in self.channels.graph.users[name]:
-            if user.name in self.filters and user.name in self.exponents:
-                noise = self._weight_noise(user.name) / self.gain(user.name, user.name) ** 2
-                noise = noise if self.filters[user.name][1].is_depthwise else noise.sum()
-                rising = profile.variance[name] * noise
-                yield _Demand(group, classes, np.full(len(classes), np.inf), rising=rising)
-
-    def _weight_noise(self, name: str) -> np.ndarray:
-        taps = np.prod(self.filters[name][1].kernel)
-        return self.profile.sensitivity[name] * self.profile.slope[name] * taps * _WEIGHT_NOISE / 12
 
     def solve(self, names: list[str], with_weights: bool) -> None:
         """Sets one family's factors and exponents, given the others'."""
@@ -146,15 +135,14 @@ class _Equalizer:
         keys = list(dict.fromkeys(demand.exponent for demand in demands))
         classes = np.unique(np.concatenate([demand.classes for demand in demands]))
         caps = np.full((len(keys), len(classes)), np.inf)
-        falling, rising = np.zeros(caps.shape), np.zeros(caps.shape)
+        noise = np.zeros(caps.shape)
         for demand in demands:
             row, columns = keys.index(demand.exponent), np.searchsorted(classes, demand.classes)
             np.minimum.at(caps[row], columns, demand.cap)
-            np.add.at(falling[row], columns, demand.falling)
-            np.add.at(rising[row], columns, demand.rising)
+            np.add.at(noise[row], columns, demand.noise)
         given = np.where(self.fixed[classes], self.factors[classes], np.nan)
         forced = {row: self.forced[key] for row, key in enumerate(keys) if key in self.forced}
-        balance = Balance(caps, falling, rising, given)
+        balance = Balance(caps, noise, given)
         exponents = balance.best_exponents(forced)
         self.exponents.update(zip(keys, exponents.tolist(), strict=True))
         self.factors[classes] = balance.factors(exponents)

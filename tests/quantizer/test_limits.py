@@ -171,3 +171,10 @@ def test_ranges_that_no_shifts_can_bridge_are_refused():
     rescale_last(net, 1e12)
     with pytest.raises(InputError, match="too far apart"):
         quantized(net.finish(net(ops.Add(), x, net(ops.Mul(), x, x))))
+
+
+def test_the_input_keeps_its_finest_fix_point_before_steep_filters():
+    net = Net(1, 16, 16, 3)
+    x = net.conv(net.x, 16, (3, 3), act=Act.RELU6)
+    rescale_last(net, np.geomspace(0.5, 40, 16), 1)
+    assert quantized(net.finish(net.conv(x))).graph.inputs[0].fix_point == 5
