@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from dpuflow.evaluation import open_model as open_model
     from dpuflow.model import Model as Model
     from dpuflow.model import Preprocessing as Preprocessing
+    from dpuflow.pose.synth import synthesize as synthesize
     from dpuflow.recipes import from_torch as from_torch
     from dpuflow.recipes import load_model as load_model
     from dpuflow.report import Report as Report
@@ -47,6 +48,7 @@ _EXPORTS = {
     "errors": ("CheckFailed", "DpuflowError", "InputError"),
     "evaluation": ("evaluate", "open_model"),
     "model": ("Model", "Preprocessing"),
+    "pose.synth": ("synthesize",),
     "recipes": ("from_torch", "load_model"),
     "results": ("Result", "read_result"),
     "report": ("Report", "write_report"),

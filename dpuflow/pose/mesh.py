@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from dpuflow_remote.optics import MILLIMETRES
-from scipy.spatial import ConvexHull
+from scipy.spatial import ConvexHull, KDTree
 from scipy.spatial.distance import cdist
 
 from dpuflow.errors import InputError, suggestion
@@ -47,8 +47,14 @@ class Mesh:
     @cached_property
     def diameter(self) -> float:
         """The largest distance between two vertices."""
-        starts = range(0, len(self.hull), _ROWS_AT_ONCE)
-        return max(float(cdist(self.hull[k : k + _ROWS_AT_ONCE], self.hull[k:]).max()) for k in starts)
+        points = self.hull - self.centre
+        gaps, opposite = KDTree(points).query(-points)
+        squares, best = np.square(points).sum(1), np.linalg.norm(points - points[opposite], axis=1).max()
+        # |p - q|^2 = 2|p|^2 + 2|q|^2 - |p + q|^2, so few points can be an end of a longer pair.
+        ends = points[2 * squares + 2 * squares.max() - gaps**2 > best**2 * (1 + 1e-9)]
+        for start in range(0, len(ends), _ROWS_AT_ONCE):
+            best = max(best, cdist(ends[start : start + _ROWS_AT_ONCE], ends[start:]).max())
+        return float(best)
 
     def keypoints(self, count: int) -> np.ndarray:
         """As PVNet picks them: `count` vertices that lie far apart, and then the centre."""

@@ -13,7 +13,8 @@ import cv2
 import numpy as np
 
 from dpuflow_remote import RunError, Stream
-from dpuflow_remote.drawing import annotate
+from dpuflow_remote.drawing import annotate_with_poses
+from dpuflow_remote.optics import pinhole_camera
 
 
 def frames_of(source: str) -> Iterator[np.ndarray]:
@@ -33,9 +34,13 @@ def main() -> None:
     parser.add_argument("--package", default=Path(__file__).resolve().parent.parent)
     parser.add_argument("--workers", type=int, help="by default, two for each DPU core")
     parser.add_argument("--show", action="store_true", help="draw the boxes in a window")
+    parser.add_argument(
+        "--intrinsics", type=float, nargs=4, metavar=("FX", "FY", "CX", "CY"), help="for poses"
+    )
     options = parser.parse_args()
 
-    stream = Stream(options.package, options.workers)
+    camera = pinhole_camera(*options.intrinsics) if options.intrinsics else None
+    stream = Stream(options.package, options.workers, camera=camera)
     with closing(stream.predict(frames_of(options.source))) as predictions:
         for number, (frame, found) in enumerate(predictions):
             seen = (
@@ -43,7 +48,7 @@ def main() -> None:
             )
             print(f"frame {number}: {', '.join(seen)}", flush=True)
             if options.show:
-                cv2.imshow("dpuflow", annotate(frame, found, stream.classes))
+                cv2.imshow("dpuflow", annotate_with_poses(frame, found, stream.models[0].plan, camera))
                 cv2.waitKey(1)
 
 

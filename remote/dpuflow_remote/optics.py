@@ -18,11 +18,14 @@ class Camera(NamedTuple):
     """The width and height of the frames that it was calibrated on."""
 
 
+def pinhole_camera(fx: float, fy: float, cx: float, cy: float) -> Camera:
+    return Camera(np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float))
+
+
 def nominal_camera(width: int, height: int) -> Camera:
     """A lens of about 58 degrees, for work whose poses nobody reads, and for rendering."""
     focal = 0.9 * max(width, height)
-    matrix = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
-    return Camera(matrix, None, (width, height))
+    return pinhole_camera(focal, focal, (width - 1) / 2, (height - 1) / 2)._replace(size=(width, height))
 
 
 def project(points: np.ndarray, pose: np.ndarray, camera: Camera) -> np.ndarray:

@@ -4,10 +4,13 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pycocotools.coco import COCO
+from scipy.spatial.distance import pdist
 
 from dpuflow.images import find_images
-from dpuflow.pose.mesh import read_mesh
+from dpuflow.pose.mesh import Mesh, read_mesh
 from tests.pose.parts import BLOCKS, DIAMETER, bracket, exact_depth
 
 SMALL = ("--count", 2, "--size", "64x48")
@@ -95,6 +98,12 @@ def test_each_format_as_people_save_it(kind, mesh_file, tmp_path):
     mesh = read_mesh(path, "m")
     assert mesh.bounds == pytest.approx(np.array([BLOCKS.min((0, 1)), BLOCKS.max((0, 1))]), abs=1e-4)
     assert (len(mesh.faces), mesh.colours) == (24, None)
+
+
+@given(seed=st.integers(0, 999), count=st.integers(3, 300), flat=st.booleans())
+def test_the_diameter_is_that_of_the_farthest_pair(seed, count, flat):
+    points = np.random.default_rng(seed).exponential((1, 3, 0 if flat else 2), (count, 3)) + 1000
+    assert Mesh(points, np.zeros((0, 3), int)).diameter == pytest.approx(pdist(points).max())
 
 
 def test_an_obj_file_takes_the_colours_of_its_materials(mesh_file, tmp_path):
