@@ -5,6 +5,7 @@ It is three networks: one for the picture, one for the boxes of its proposals, a
 
 import re
 from itertools import count, takewhile
+from math import ceil, gcd
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,8 @@ from dpuflow.recipes.topologies import resnet
 _RELU = ops.Unary(Function.RELU)
 _BOX_SIDE, _MASK_SIDE = 7, 14
 _MOST_REGIONS_A_RUN = 200
-"""The box head has 14 MB of weights, which the DPU loads once for all the regions of a run."""
+"""The box head has 14 MB of weights, too many to load for each region."""
+_PARTS = 4
 _OLD_NAMES = {
     r"(backbone\.fpn\.\w+\.\d)\.(weight|bias)": r"\1.0.\2",
     r"rpn\.head\.conv\.(weight|bias)": r"rpn.head.conv.0.0.\1",
@@ -99,32 +101,52 @@ def _proposal_head(net: Network, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _box_stage(whole: Network, maps: tuple[str, ...], channels: int, classes: int, proposals: int) -> Model:
-    name, convolutions = "roi_heads.box_head", _numbered(whole, "roi_heads.box_head.{}.0", 0)
-    # Regions lie one below the other, so a padded convolution would mix them.
-    batch = 1 if convolutions else -(-proposals // -(-proposals // _MOST_REGIONS_A_RUN))
-    net = whole.part("box", (1, batch * _BOX_SIDE, _BOX_SIDE, channels))
-    x = net.input
-    for index in convolutions:
-        x = _block(net, f"{name}.{index}", x, 3)
-    for layer in [str(len(convolutions) + 1)] if convolutions else ["fc6", "fc7"]:
-        x = net.add(
-            f"{name}.{layer}", _RELU, _dense(net, f"{name}.{layer}", x, net.filters(f"{name}.{layer}", 1024))
-        )
+    name = "roi_heads.box_head"
+    if convolutions := _numbered(whole, f"{name}.{{}}.0", 0):
+        # A padded convolution would mix regions that lie side by side, so each has a run of its own.
+        batch, net = 1, whole.part("box", (1, _BOX_SIDE, _BOX_SIDE, channels))
+        x, last = net.input, f"{name}.{len(convolutions) + 1}"
+        for index in convolutions:
+            x = _block(net, f"{name}.{index}", x, 3)
+        x = net.add(last, ops.Conv(*_linear(net, last, channels, _BOX_SIDE)), x)
+    else:
+        batch, parts = ceil(proposals / ceil(proposals / _MOST_REGIONS_A_RUN)), gcd(channels, _PARTS)
+        net, last = whole.part("box", (1, batch, parts, _BOX_SIDE**2 * channels // parts)), f"{name}.fc7"
+        x = _dense(net, last, net.add(f"{name}.fc6", _RELU, _dense_in_parts(net, f"{name}.fc6", channels)))
+    x = net.add(last, _RELU, x)
     scores = _dense(net, "roi_heads.box_predictor.cls_score", x, classes + 1)
     deltas = _dense(net, "roi_heads.box_predictor.bbox_pred", x, 4 * (classes + 1))
     stage = Stage("box", RoiAlign(maps=maps, side=_BOX_SIDE), batch, proposals)
     return Model(net.graph([scores, deltas]), head=RegionBoxHead(classes=classes), stage=stage)
 
 
-def _dense(net: Network, name: str, x: Tensor, outputs: int) -> Tensor:
-    """A linear layer on each square region, as a convolution that steps from one to the next."""
-    _, _, side, channels = x.shape
-    kernels = net.parameter(f"{name}.weight", (outputs, channels * side * side)).reshape(
-        outputs, channels, side, side
-    )
-    weights = ops.Parameter(np.ascontiguousarray(kernels.transpose(0, 2, 3, 1)))
-    bias = ops.Parameter(net.parameter(f"{name}.bias", (outputs,)))
-    return net.add(name, ops.Conv(weights, bias, (side, side)), x)
+def _linear(
+    net: Network, name: str, channels: int, side: int, usual_outputs: int = 1024
+) -> tuple[ops.Parameter, ops.Parameter]:
+    """The weights and bias of a linear layer on a square region, as a convolution's."""
+    outputs = net.filters(name, usual_outputs)
+    kernels = net.parameter(f"{name}.weight", (outputs, channels * side * side))
+    kernels = np.ascontiguousarray(kernels.reshape(outputs, channels, side, side).transpose(0, 2, 3, 1))
+    return ops.Parameter(kernels), ops.Parameter(net.parameter(f"{name}.bias", (outputs,)))
+
+
+def _dense(net: Network, name: str, x: Tensor, usual_outputs: int = 1024) -> Tensor:
+    return net.add(name, ops.Conv(*_linear(net, name, x.shape[3], 1, usual_outputs)), x)
+
+
+def _dense_in_parts(net: Network, name: str, channels: int) -> Tensor:
+    """The sum of a convolution on each column of the input, whose rows are the regions.
+
+    Few whole regions fit on the chip, and the DPU would load all the weights again for each few.
+    """
+    (_, _, parts, depth), (weights, bias) = net.input.shape, _linear(net, name, channels, _BOX_SIDE)
+    sums, kernels = [], weights.values.reshape(-1, 1, parts, depth)
+    for k in range(parts):
+        own = ops.Conv(ops.Parameter(kernels[:, :, k : k + 1].copy()), ops.Parameter(bias.values * (k == 0)))
+        sums.append(net.add(name, own, net.add(name, ops.Slice(2, k, k + 1), net.input)))
+    while sums[1:]:
+        sums = [*sums[2:], net.add(name, ops.Add(), *sums[:2])]
+    return sums[0]
 
 
 def _mask_stage(whole: Network, maps: tuple[str, ...], channels: int, classes: int) -> Model:
