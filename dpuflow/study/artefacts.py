@@ -12,7 +12,7 @@ from dpuflow.build.describe import estimate_speed
 from dpuflow.build.inputs import Images, listed_images, own_images, require_description
 from dpuflow.build.manifest import COMPILED, MANIFEST
 from dpuflow.model import Model
-from dpuflow.progress import silent
+from dpuflow.progress import Progress
 from dpuflow.recipes import Recipe, load_model
 from dpuflow.report.rows import size_text
 from dpuflow.study.digests import Digests
@@ -43,18 +43,20 @@ class Artefacts:
     digests: Digests
     workers: Workers
 
-    def load(self, subject: Subject, size: Size | None) -> Loaded:
-        model = load_model(subject.recipe, subject.weights, size)
+    def load(self, subject: Subject, size: Size | None, progress: Progress) -> Loaded:
+        model = load_model(subject.recipe, subject.weights, size, progress=progress)
         require_description(model, subject.recipe)
         file = subject.recipe.topology.file
         if file and file.suffix.lower() == ".xmodel":
             return Loaded(model, self.digests.key(model, file), subject.recipe)
         return Loaded(model, self.digests.key(model), None)
 
-    def calibration(self, subject: Subject, loaded: Loaded, folder: Path | None) -> Calibration:
+    def calibration(
+        self, subject: Subject, loaded: Loaded, folder: Path | None, progress: Progress
+    ) -> Calibration:
         if any(tensor.fix_point is not None for tensor in loaded.model.graph.tensors.values()):
             return Calibration()
-        images = own_images(subject.recipe, folder) or listed_images(subject.recipe, loaded.model, silent)
+        images = own_images(subject.recipe, folder) or listed_images(subject.recipe, loaded.model, progress)
         return Calibration(images, self.digests.key(images))
 
     def folder(self, cell: Cell, loaded: Loaded, calibration: Calibration) -> Path:

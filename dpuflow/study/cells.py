@@ -1,6 +1,5 @@
 """The steps of one cell. Cells share every step that they have in common."""
 
-from collections import Counter
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
@@ -34,14 +33,18 @@ class Cells:
     def __init__(self, cells: list[Cell], store: Store, digests: Digests, workers: Workers, lab: Lab) -> None:
         self.records: dict[Cell, CellRecord] = {cell: cell.record() for cell in cells}
         self.scheduler = Scheduler()
-        self.work = Counter({"builds": 0, "evaluations": 0, "benchmarks": 0})
-        """What this run started, as against what it found done."""
+        self._started: dict[str, set[Future]] = {"builds": set(), "evaluations": set(), "benchmarks": set()}
         self._store, self._lab, self._finished = store, lab, 0
         self._artefacts, self._outcomes = (
             Artefacts(store, digests, workers),
             Outcomes(store, digests, workers),
         )
-        self._workers, self._counted = Lane("workers", workers.slots), set[Path]()
+        self._workers = Lane("workers", workers.slots)
+
+    @property
+    def work(self) -> dict[str, int]:
+        """What this run started, as against what it found done."""
+        return {kind: len(started) for kind, started in self._started.items()}
 
     def run(self) -> None:
         self._lab.show("Cells", 0, len(self.records))
@@ -66,9 +69,16 @@ class Cells:
     def _start(
         self, kind: str, path: Path, lane: Lane, work: Callable[..., object], *arguments: object
     ) -> Future:
-        self.work[kind] += path not in self._counted
-        self._counted.add(path)
-        return self.scheduler.once((kind, path), lane, work, path, *arguments)
+        future = self.scheduler.once((kind, path), lane, work, path, *arguments)
+        if future not in self._started[kind]:
+            self._started[kind].add(future)
+            future.add_done_callback(lambda _: self._show(kind))
+            self._show(kind)
+        return future
+
+    def _show(self, kind: str) -> None:
+        started = self._started[kind].copy()  # lanes call this while the set grows
+        self._lab.show(kind.capitalize(), sum(own.done() for own in started), len(started))
 
     def _steps(self, cell: Cell) -> Steps:
         once, outcomes, data = self.scheduler.once, self._outcomes, cell.subject.data
@@ -94,11 +104,19 @@ class Cells:
 
     def _build(self, cell: Cell, data: Data) -> Generator[Future, Any, Build]:
         once, artefacts, subject = self.scheduler.once, self._artefacts, cell.subject
-        loaded = yield once(("model", subject, cell.size), _IMPORTING, artefacts.load, subject, cell.size)
+        loaded = yield once(
+            ("model", subject, cell.size), _IMPORTING, artefacts.load, subject, cell.size, self._lab.show
+        )
         images = Calibration()
         if cell.precision == "int8":
             images = yield once(
-                ("calibration", subject), _FILES, artefacts.calibration, subject, loaded, data.calib
+                ("calibration", subject),
+                _FILES,
+                artefacts.calibration,
+                subject,
+                loaded,
+                data.calib,
+                self._lab.show,
             )
         shared = artefacts.folder(cell, loaded, images)
         made = yield once(("found", shared), _FILES, artefacts.find, shared)

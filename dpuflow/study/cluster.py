@@ -7,6 +7,7 @@ import io
 import pickle
 import threading
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -51,13 +52,17 @@ class Cluster:
     def run(self, job: Callable[..., Made], *arguments: Any) -> Made:
         packer = _Packer(content := io.BytesIO())
         packer.dump((job, arguments))
-        with self._sending:
-            contents = self._send(list(packer.files.values()))
-            call = self._client.scatter(content.getvalue(), hash=False)
         try:
-            return self._client.submit(
-                _unpack_and_run, call, list(packer.files), contents, pure=False
-            ).result()
+            return self._attempt(content.getvalue(), packer.files)
+        except CancelledError:  # a worker has left, and taken some of the job's files with it
+            return self._attempt(content.getvalue(), packer.files)
+
+    def _attempt(self, pickled: bytes, files: dict[str, Path]) -> Any:
+        with self._sending:
+            contents = self._send(list(files.values()))
+            call = self._client.scatter(pickled, hash=False)
+        try:
+            return self._client.submit(_unpack_and_run, call, list(files), contents, pure=False).result()
         except KilledWorker as error:
             raise DpuflowError(DIED) from error
 

@@ -102,4 +102,8 @@ def find_study(study: str | Path) -> Path:
         return path
     if str(study).lower() not in built_in:
         raise InputError(f"'{study}' is no file and no built-in study. {suggestion(str(study), built_in)}")
-    return built_in[str(study).lower()]
+    if (path := built_in[str(study).lower()]).stem == "paper":
+        raise InputError(
+            f"this study needs your lab's paths and hosts: copy {path}, edit it, and run the copy"
+        )
+    return path

@@ -115,7 +115,7 @@ def _subject(entry: ModelEntry, study: StudyFile, folder: Path) -> Subject:
     recipe = find_recipe(DETECTOR if entry.model.lower() == DEMO else _located(entry.model, folder))
     name, data = entry.name or recipe.name, study.data
     if entry.images or entry.labels:
-        data = Data(calib=data.calib).model_copy(update={"images": entry.images, "labels": entry.labels})
+        data = Data.model_construct(images=entry.images or data.images, labels=entry.labels, calib=data.calib)
     data = data.model_copy(update={"calib": entry.calib or data.calib})
     if not (data.images or data.labels or data.generated):
         raise InputError(f"'{name}' has no pictures to run on: give images and labels under [data]")

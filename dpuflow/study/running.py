@@ -68,7 +68,7 @@ def run_study(
             record()
         with step(progress, "Writing the report"):
             report = write_report(folder, folder / REPORT)
-    return Study(folder, tuple(cells.records.values()), dict(cells.work), report)
+    return Study(folder, tuple(cells.records.values()), cells.work, report)
 
 
 def _workers(scheduler: str | None, jobs: int | None, digests: Digests) -> Workers:

@@ -21,6 +21,7 @@ def test_the_matrix_gives_each_board_the_precisions_that_it_has(cli, bench):
 
 
 def test_the_papers_study_has_its_whole_matrix(cli, bench):
+    assert "copy" in cli("study", "paper", "--dry-run").stderr
     study = shutil.copy(data_folder("studies") / "paper.toml", bench.folder)
     assert "val2017: no such file" in cli("study", study, "--dry-run").stderr
     files = ("mobilenetv2-ssdlite-coco", "ctdet_coco_resdcn101", "ctdet_coco_dla_2x")

@@ -52,12 +52,12 @@ def _bars(readings: list[tuple[Row, Power]], palette: Palette) -> Plot:
         bars | loaded | {"text": labels, "textposition": "outside", "constraintext": "none"},
     ]
     names = [
-        f"{text(row.board)} ({power_scope(row)}{style.kind_suffix(power.kind)})<br>"
-        + style.small(f"{text(row.model)}, {text(row.precision.upper())}")
+        f"{text(row.platform)}<br>"
+        + style.small(f"{text(row.model)}<br><b>{power_scope(row)}</b>{style.kind_suffix(power.kind)}")
         for row, power in shown
     ]
     x = axis("Mean power (W)", range=[0, 1.1 * max(power.watts for _, power in shown)])
-    return style.bar_plot(traces, x, names, 34, margin={"r": 72})
+    return style.bar_plot(traces, x, names, 48, margin={"r": 72})
 
 
 def _traces(items: list[Timed], palette: Palette) -> Plot:

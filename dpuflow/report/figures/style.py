@@ -14,12 +14,19 @@ Trace = dict[str, Any]
 Plot = dict[str, Any]
 
 INK, MUTED, GRID = "#1c2430", "#667085", "#e9ecf1"
-HUES = ("#0072b2", "#d55e00", "#009e73", "#a8439b", "#c99700", "#3c4655", "#22aacc", "#8c564b", "#7a8b00")
-"""The first are Okabe and Ito's, which readers with colour blindness can tell apart."""
+HUES = (
+    *("#0072b2", "#d55e00", "#009e73", "#a8439b", "#c99700", "#3c4655"),
+    *("#22aacc", "#8c564b", "#7a8b00", "#5b3fd1", "#d1204b", "#14532d"),
+)
+"""The first few stay distinct for readers with colour blindness."""
 DASHES: dict[Kind, str] = {"measured": "solid", "simulated": "dot", "estimated": "dash"}
 _FILLS: dict[Kind, str] = {"measured": "", "simulated": "-open-dot", "estimated": "-open"}
 _PATTERNS: dict[Kind, str] = {"measured": "", "simulated": ".", "estimated": "/"}
-_SHAPES = ("circle", "square", "diamond", "triangle-up", "triangle-down", "star", "hexagram", "cross", "x")
+_SHAPES = (
+    *("circle", "square", "diamond", "triangle-up", "triangle-down", "star", "cross", "x", "hexagram"),
+    *("triangle-left", "triangle-right", "pentagon", "diamond-tall", "diamond-wide", "star-square"),
+    *("star-diamond", "triangle-ne", "triangle-se", "triangle-sw", "triangle-nw"),
+)
 _LIGHTENING = (0, 0.33, 0.58)
 _MOST_SERIES = 14
 """With more than this, a figure shows one model at a time."""

@@ -1,0 +1,196 @@
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+from dpuflow import DpuflowError, build_model, open_build, run_study, write_report
+from dpuflow.deployment import Access
+from dpuflow.deployment import bench as real_bench
+from dpuflow.study.store import open_store
+from dpuflow.study.workers import Processes
+from tests import needs
+from tests.build import amd_tools
+from tests.virtual_board.machine import PASSWORD, VirtualBoard, wait_until, write
+from tests.xmodel.files import vendor
+
+NOTHING = {"builds": 0, "evaluations": 0, "benchmarks": 0}
+
+
+def rows(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_demos_detector_is_measured_beside_an_estimate(cli, bench, in_process):
+    study = bench.folder / "demo.toml"
+    data = 'data.generated = 2\nmodels = [{ model = "demo", calib = "pictures" }]'
+    study.write_text(f'{data}\nboards = [{{ board = "cpu", on = "local" }}, "kv260"]')
+    outcome = cli("study", study, "-o", bench.output, "--json")
+    assert outcome.status == 0, outcome.stderr
+    report = outcome.json()["report"]
+    cpu, dpu = rows(report["csv"])
+    kinds = [(row["accuracy_kind"], row["speed_kind"], row["latency_covers"]) for row in (cpu, dpu)]
+    assert kinds == [("measured", "measured", "end to end"), ("simulated", "estimated", "DPU only")]
+    assert float(cpu["score_ap"]) > 50 and float(cpu["inference_mean_ms"]) > 0
+    page = (bench.output / "report.html").read_text(encoding="utf-8").partition("</main>")[0]
+    assert page.count("<table") == 1 and page.count("data:image/jpeg") == 4
+
+
+def test_only_what_has_changed_is_done_again(bench, in_process, tmp_path):
+    def work(settings='boards = ["zcu104", "zcu102"]'):
+        study = run_study(bench.study(settings), bench.output)
+        assert not study.failed
+        return study.work
+
+    assert work() == NOTHING | {"builds": 1, "evaluations": 1}
+    before = bench.finished()
+    assert work('boards = ["zcu104", "zcu102", "kv260"]\nstreams = [1, 2]') == NOTHING
+    assert before.items() < bench.finished().items()
+
+    bench.folder = shutil.move(bench.folder, tmp_path / "moved")
+    bench.output = bench.folder / "out"
+    (bench.folder / "net.toml").write_text((bench.folder / "net.toml").read_text() + "# a comment")
+    assert work() == NOTHING
+    assert work('boards = "zcu104"\nconfidences = 0.2') == NOTHING | {"evaluations": 1}
+    next(bench.output.glob("builds/*/zcu102*/model.xmodel")).write_bytes(b"damaged")
+    assert work() == NOTHING
+    bench.write_picture("dark/0.png", 60)
+    assert work() == NOTHING | {"builds": 1, "evaluations": 1}
+    bench.write_network(16)
+    assert work() == NOTHING | {"builds": 1, "evaluations": 1}
+
+
+def test_a_shared_build_is_the_one_that_build_makes(bench, in_process):
+    study = run_study(bench.study('boards = ["kv260", "zcu102"]'), bench.output)
+    alone = build_model(bench.folder / "net.toml", "zcu102", calib=bench.folder / "pictures")
+    assert open_build(bench.output / study.cells[1].build).manifest == alone.manifest
+
+
+def test_a_failed_cell_is_recorded_and_tried_again(cli, bench, in_process):
+    (bench.folder / "bad.toml").write_text((bench.folder / "net.toml").read_text().replace("net.", "bad."))
+    (bench.folder / "bad.onnx").write_bytes(b"damaged")
+    study = bench.study('boards = "cpu"', '["bad.toml", "net.toml"]')
+    outcome = cli("study", study, "-o", bench.output, "--json")
+    assert outcome.status == 1 and "bad.onnx: is not an ONNX model" in outcome.stderr
+    assert [cell["status"] for cell in outcome.json()["cells"]] == ["failed", "done"]
+    assert "is not an ONNX model" in rows(bench.output / "report.csv")[1]["cause"]
+    assert "is not an ONNX model" in (bench.output / "report.html").read_text(encoding="utf-8")
+    shutil.copy(bench.folder / "net.onnx", bench.folder / "bad.onnx")
+    assert cli("study", study, "-o", bench.output, "--json").json()["work"]["builds"] == 1
+
+    record = json.loads((bench.output / "study.json").read_text())
+    record["cells"][0]["result"] = "../elsewhere.json"
+    (bench.output / "study.json").write_text(json.dumps(record))
+    assert "leads out of the study's folder" in cli("report", bench.output).stderr
+
+
+def test_isa0_has_a_score_and_no_speed(bench, in_process, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tmp_path / 'tools'}{os.pathsep}{os.environ['PATH']}")
+    amd_tools.install(tmp_path / "tools", "vai_c_xir", vendor("isa0_lenet_mnist"))
+    topology = f"topology.file = {json.dumps(str(vendor('isa0_lenet_mnist', 'quantized')))}"
+    head = f'head = {{ kind = "classifier", classes = 10 }}\nclasses = {["dark", "light", *"23456789"]}'
+    (bench.folder / "net.toml").write_text(f'{topology}\npreprocessing.channels = "grey"\n{head}')
+    study = run_study(bench.study('boards = "zcu102@1.4"\nstreams = [1, 2]'), bench.output)
+    assert not study.failed
+    (row,) = rows(study.report.csv)
+    assert row["score_top1"] and not row["speed_kind"]
+    assert "cannot time ISA0 code" in study.report.html.read_text(encoding="utf-8")
+
+
+def test_a_killed_study_resumes_and_leaves_no_process(bench, in_process):
+    study = bench.study('boards = [{ board = "cpu", on = "local" }, "kv260"]\nstreams = [1, 2, 3]')
+    with subprocess.Popen(
+        [sys.executable, "-m", "dpuflow", "study", study, "-o", bench.output, "-j", "1"]
+    ) as own:
+        wait_until(lambda: list(bench.output.glob("results/*cpu*.json")) or own.poll() is not None, 200)
+        children = psutil.Process(own.pid).children(recursive=True)
+        own.kill()
+    wait_until(lambda: not any(map(is_alive, children)))
+    before, measured = bench.finished(), len(list(bench.output.glob("results/*cpu*.json")))
+    resumed = run_study(study, bench.output)
+    assert measured < 3 and resumed.work == NOTHING | {"benchmarks": 3 - measured} and not resumed.failed
+    assert before.items() < bench.finished().items()
+
+
+def test_ctrl_c_stops_the_benchmark_and_keeps_the_record(bench, in_process):
+    def press_once(task, done, total):
+        if task == "Benchmarking on local" and not pressed.is_set():
+            pressed.set()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    pressed, before = threading.Event(), set(psutil.Process().children(recursive=True))
+    study = bench.study('boards = [{ board = "cpu", on = "local" }, { board = "cpu", name = "dry" }]')
+    with pytest.raises(KeyboardInterrupt):
+        run_study(study, bench.output, progress=press_once)
+    left = filter(is_alive, set(psutil.Process().children(recursive=True)) - before)
+    assert all("resource_tracker" in " ".join(own.cmdline()) for own in left)  # loky's, which ends with us
+    report = write_report(bench.output, "r.html")
+    assert {row["board"]: row["status"] for row in rows(report.csv)} == {
+        "cpu on local": "unfinished",
+        "dry": "done",
+    }
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_worker_that_dies_fails_only_its_own_job():
+    workers = Processes(1)
+    try:
+        with pytest.raises(DpuflowError, match="died"):
+            workers.run(signal.raise_signal, signal.SIGKILL)
+        assert workers.run(os.getpid) != os.getpid()
+    finally:
+        workers.close()
+
+
+def test_two_studies_cannot_share_a_folder(cli, bench):
+    with open_store(bench.output):
+        outcome = cli("study", bench.study('boards = "cpu"'), "-o", bench.output)
+    assert outcome.status == 2 and "another study is running" in outcome.stderr
+
+
+def test_boards_run_together_and_each_one_job_at_a_time(bench, in_process, tmp_path, monkeypatch):
+    """Both boards must reach the barrier for either to pass. One of them goes by two names."""
+    barrier, running, asked = threading.Barrier(2, timeout=60), [], []
+
+    def watched(build, on, *arguments, **options):
+        board = "one" if on == "one" else "two"
+        assert board not in running
+        running.append(board)
+        try:
+            barrier.wait()
+            return real_bench(build, on, *arguments, **options)
+        finally:
+            running.remove(board)
+
+    monkeypatch.setattr("dpuflow.study.lab.bench", watched)
+    one = VirtualBoard("dropbear", needs.python36(), {}, dpu=True)
+    two = VirtualBoard("dropbear", needs.python36(), {}, dpu=True, root_login=False)
+    try:
+        keyless = two.config("two").replace("IdentityFile", "#").replace("Host two", "Host two also")
+        keys = f"one {one.host_key}\ntwo {two.host_key}"
+        write(tmp_path / "home/.ssh", {"config": one.config("one") + keyless, "known_hosts": keys})
+        places = (("zcu104", "one"), ("kv260", "one"), ("zcu104", "two"), ("zcu102", "also"))
+        boards = "".join(f'[[boards]]\nboard = "{board}"\non = "{on}"\nsudo = true\n' for board, on in places)
+        access = Access(ask_secret=lambda prompt: asked.append(prompt) or ("wrong", PASSWORD)[len(asked) > 1])
+        study = run_study(bench.study(boards), bench.output, access=access)
+    finally:
+        one.stop()
+        two.stop()
+    assert not study.failed and study.work == NOTHING | {"builds": 1, "benchmarks": 4}
+    assert len(asked) == 2
+    assert {row["speed_kind"] for row in rows(study.report.csv)} == {"simulated"}
+    assert not any(PASSWORD.encode() in own.read_bytes() for own in bench.output.rglob("*.json"))
