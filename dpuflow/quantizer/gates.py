@@ -18,7 +18,7 @@ from dpuflow.quantizer.weights import round_to_nearest
 
 DEAR_FORMS = tuple(form.name for form in FORMS[1:])
 """They load different units of the DPU, so only compiling tells which costs a network more."""
-_PRICE = 1.0
+_PRICE = 2.0
 """A dearer gate must take this many percent off the squared error for each percent more cycles."""
 
 
