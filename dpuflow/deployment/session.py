@@ -57,7 +57,7 @@ class Session:
                 done += len(chunk)
                 if not self.is_local:
                     self.progress(f"Uploading {what} (kB)", done // 1000, total // 1000)
-        self.agent.send("commit")
+        self.agent.send("commit", flush=bool(wanted.names) and not self.is_local)
         self.agent.expect(messages.Done)
         return wanted.folder
 

@@ -1,6 +1,7 @@
 """Turns what the user typed after --on into a destination, through ~/.ssh/config."""
 
 import getpass
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -61,7 +62,7 @@ def resolve(address: str) -> Destination:
         port,
         own.get("user") or getpass.getuser(),
         own.get("hostkeyalias", host if port == 22 else f"[{host}]:{port}").lower(),
-        [Path(file).expanduser() for file in known_hosts],
+        [Path(os.devnull if file == "none" else file).expanduser() for file in known_hosts],
         own.get("stricthostkeychecking", "ask").lower(),
         [Path(file).expanduser() for file in own.get("identityfile", _USUAL_KEYS)],
         own.get("identitiesonly", "no").lower() == "yes",
@@ -71,11 +72,10 @@ def resolve(address: str) -> Destination:
     )
 
 
-def _lines(path: Path, depth: int = 0) -> Iterator[str]:
+def _lines(path: Path, block: str = "Host *", depth: int = 0) -> Iterator[str]:
     """With what paramiko lacks done here: Include, and comments after a value."""
     if depth > _DEEPEST_INCLUDE:
         raise InputError(f"{path}: includes itself")
-    block = "Host *"
     for line in read_text(path).splitlines() if path.is_file() else []:
         setting = _SETTING.match(line)
         if not setting:
@@ -88,5 +88,5 @@ def _lines(path: Path, depth: int = 0) -> Iterator[str]:
             continue
         for pattern in shlex.split(value):
             for included in sorted(glob(str(Path.home() / ".ssh" / Path(pattern).expanduser()))):  # noqa: PTH207
-                yield from _lines(Path(included), depth + 1)
-                yield from [block] if depth == 0 or block != "Host *" else []
+                yield from _lines(Path(included), block, depth + 1)
+                yield block  # The included file's last block ends with it.

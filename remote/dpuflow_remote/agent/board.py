@@ -14,8 +14,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Dict, Iterator
 
-from .. import jetson
 from ..errors import RunError
+from ..jetson import facts as jetson_facts
 from ..power import Meter, find_rails
 from ..system import describe, loaded_dpu
 from .wire import Message
@@ -102,7 +102,7 @@ def _run(failure: str, *command: str) -> str:
 
 
 def facts(root: Path, meter: Meter) -> Message:
-    dpu, module = loaded_dpu(), jetson.facts(root)
+    dpu, module = loaded_dpu(), jetson_facts(root)
     versions = {"python": sys.version.split()[0], "vart": dpu.pop("vart") if dpu else ""}
     return {
         "system": dict(describe(root), virtual=root != Path("/"), dpu=dpu),

@@ -10,8 +10,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Optional
 
-from .. import jetson
 from ..errors import RunError
+from ..jetson import max_performance
 from ..power import open_meter
 from ..system import system_root
 from . import board
@@ -43,7 +43,7 @@ class Supervisor:
         if request["overlay"]:
             board.load_overlay(self._root, request["overlay"])
         if request["max_performance"]:
-            self._undo.enter_context(jetson.max_performance(self._root))
+            self._undo.enter_context(max_performance(self._root))
         return {"kind": "facts", **board.facts(self._root, self._meter)}
 
     def on_modules(self, request: Message, payload: bytes) -> Message:
@@ -62,6 +62,9 @@ class Supervisor:
     def on_commit(self, request: Message, payload: bytes) -> Message:
         with board.as_login():
             self._upload.commit()
+        if request["flush"]:
+            # Boards get unplugged, and writing back later would also disturb a measurement.
+            os.sync()
         return {"kind": "done"}
 
     def on_spawn(self, request: Message, payload: bytes) -> None:
