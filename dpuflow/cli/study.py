@@ -51,6 +51,8 @@ def command(
         lines = [
             f"  {model} on {board} ({count}): {cause}" for (model, board, cause), count in causes.items()
         ]
+        if any(" --" in line for line in lines):
+            lines.append("In a study, an option such as --weights is a key of the model or the board.")
         raise CheckFailed("\n".join(["some cells failed; run the study again to retry them", *lines]))
 
 

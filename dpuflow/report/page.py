@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from dpuflow.report.figures import layers, power, times, tradeoffs
-from dpuflow.report.figures.style import Figure, Palette
+from dpuflow.report.figures.style import Figure, Palette, kind_suffix
 from dpuflow.report.rows import Row, describe_all, grouped, size_text
 from dpuflow.report.sources import Material
 from dpuflow.report.tables import columns
@@ -84,7 +84,7 @@ def _without_confidence(row: Row) -> object:
 
 def _platforms(rows: list[Row]) -> dict[str, list[str]]:
     """What a reader needs to know about each board's figures."""
-    boards = grouped(rows, lambda row: row.board)
+    boards = grouped(rows, lambda row: row.board + kind_suffix(row.kind))
     facts = {
         board: dict.fromkeys(fact for row in own for fact in _facts(row)) for board, own in boards.items()
     }

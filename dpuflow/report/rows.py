@@ -148,7 +148,7 @@ def describe_all(rows: Iterable[Row]) -> dict[Conditions, str]:
             titles[key] = f"{size_text(row.size)} · builds with no result"
             continue
         others = [own.conditions for own in namesakes[row.data.name]]
-        facts = [f"{row.data.images:,} images"]
+        facts = [f"{row.data.images:,} image{'s' * (row.data.images != 1)}"]
         if len({own.data for own in others}) > 1:
             labels = f"labels {row.data.labels_digest[:6]}" if row.data.labels_digest else "no labels"
             facts += [f"content {row.data.digest[:6]}", labels]

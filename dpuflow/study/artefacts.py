@@ -42,21 +42,22 @@ class Artefacts:
     store: Store
     digests: Digests
     workers: Workers
+    progress: Progress
 
-    def load(self, subject: Subject, size: Size | None, progress: Progress) -> Loaded:
-        model = load_model(subject.recipe, subject.weights, size, progress=progress)
+    def load(self, subject: Subject, size: Size | None) -> Loaded:
+        model = load_model(subject.recipe, subject.weights, size, progress=self.progress)
         require_description(model, subject.recipe)
         file = subject.recipe.topology.file
         if file and file.suffix.lower() == ".xmodel":
             return Loaded(model, self.digests.key(model, file), subject.recipe)
         return Loaded(model, self.digests.key(model), None)
 
-    def calibration(
-        self, subject: Subject, loaded: Loaded, folder: Path | None, progress: Progress
-    ) -> Calibration:
+    def calibration(self, subject: Subject, loaded: Loaded, folder: Path | None) -> Calibration:
         if any(tensor.fix_point is not None for tensor in loaded.model.graph.tensors.values()):
             return Calibration()
-        images = own_images(subject.recipe, folder) or listed_images(subject.recipe, loaded.model, progress)
+        images = own_images(subject.recipe, folder) or listed_images(
+            subject.recipe, loaded.model, self.progress
+        )
         return Calibration(images, self.digests.key(images))
 
     def folder(self, cell: Cell, loaded: Loaded, calibration: Calibration) -> Path:

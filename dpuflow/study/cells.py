@@ -35,10 +35,8 @@ class Cells:
         self.scheduler = Scheduler()
         self._started: dict[str, set[Future]] = {"builds": set(), "evaluations": set(), "benchmarks": set()}
         self._store, self._lab, self._finished = store, lab, 0
-        self._artefacts, self._outcomes = (
-            Artefacts(store, digests, workers),
-            Outcomes(store, digests, workers),
-        )
+        self._artefacts = Artefacts(store, digests, workers, lab.show)
+        self._outcomes = Outcomes(store, digests, workers)
         self._workers = Lane("workers", workers.slots)
 
     @property
@@ -104,19 +102,11 @@ class Cells:
 
     def _build(self, cell: Cell, data: Data) -> Generator[Future, Any, Build]:
         once, artefacts, subject = self.scheduler.once, self._artefacts, cell.subject
-        loaded = yield once(
-            ("model", subject, cell.size), _IMPORTING, artefacts.load, subject, cell.size, self._lab.show
-        )
+        loaded = yield once(("model", subject, cell.size), _IMPORTING, artefacts.load, subject, cell.size)
         images = Calibration()
         if cell.precision == "int8":
             images = yield once(
-                ("calibration", subject),
-                _FILES,
-                artefacts.calibration,
-                subject,
-                loaded,
-                data.calib,
-                self._lab.show,
+                ("calibration", subject), _FILES, artefacts.calibration, subject, loaded, data.calib
             )
         shared = artefacts.folder(cell, loaded, images)
         made = yield once(("found", shared), _FILES, artefacts.find, shared)

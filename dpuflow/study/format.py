@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from dpuflow.boards import Precision
 from dpuflow.deployment.benchmarking import MOST_STREAMS
@@ -23,11 +23,7 @@ OneOrMore = Annotated[
     BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
     AfterValidator(lambda items: tuple(dict.fromkeys(items))),
 ]
-Name = Annotated[
-    str,
-    BeforeValidator(lambda given: given.strip() if isinstance(given, str) else given),
-    Field(min_length=1),
-]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 AnyCasePrecision = Annotated[Precision, BeforeValidator(lambda given: str(given).strip().lower())]
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -3,10 +3,13 @@ import shlex
 import socket
 import subprocess
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from dpuflow import open_build, run_study
+from dpuflow.study.digests import Digests
 from tests import needs
 
 
@@ -40,6 +43,8 @@ def cluster(bench, tmp_path):
 
 
 def test_workers_that_share_no_folder_give_what_this_machine_does(bench, cluster, in_process, tmp_path):
+    from dpuflow.study.cluster import Cluster
+
     file = bench.study('boards = ["kv260", "cpu"]')
     assert list(cluster.run(os.path.exists, str(file)).values()) == [False, False]
     remote = run_study(file, bench.output, scheduler=cluster.scheduler.address)
@@ -50,6 +55,16 @@ def test_workers_that_share_no_folder_give_what_this_machine_does(bench, cluster
     assert remote.report.csv.read_bytes() == local.report.csv.read_bytes()
     builds = [open_build(own.folder / own.cells[0].build).manifest for own in (remote, local)]
     assert builds[0] == builds[1]
+
+    def dying_once(path, marker):
+        if not Path(marker).exists():
+            Path(marker).touch()
+            os._exit(1)
+        return path.read_bytes()
+
+    with closing(Cluster(cluster.scheduler.address, None, Digests())) as workers:
+        assert workers.run(dying_once, file, str(tmp_path / "died")) == file.read_bytes()
+    assert (tmp_path / "died").exists()
 
 
 def test_a_scheduler_that_does_not_answer_is_named(cli, bench, monkeypatch):

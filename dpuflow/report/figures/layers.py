@@ -82,5 +82,5 @@ def _errors(compared: list[dict], what: str) -> Plot:
         return style.plot([trace], x, y)
     names = [text(own["name"]) for own in compared]
     x |= {"tickvals": trace["x"], "ticktext": names, "tickangle": -90, "tickfont": {"size": 10}}
-    below = 50 + 6 * max(map(len, names))
+    below = 45 + 5 * max(map(len, names))
     return style.plot([trace], x, y, 260 + below, margin={"b": below})

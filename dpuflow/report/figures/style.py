@@ -136,7 +136,7 @@ def axis(title: str, values: Iterable[float] = (), **settings: Any) -> Trace:
     return frame | grid | {"title": {"text": title, "standoff": 8}} | scale | settings
 
 
-def plot(traces: list[Trace], x: Trace, y: Trace, height: int = 330, **layout: Any) -> Plot:
+def plot(traces: list[Trace], x: Trace, y: Trace, height: int = 350, **layout: Any) -> Plot:
     """`height` leaves out the legend, whose rows the page counts once it knows its width."""
     return {"data": traces, "layout": {"xaxis": x, "yaxis": y, "height": height, **layout}}
 

@@ -104,7 +104,7 @@ def _scatter(points: list[Point], title: str, unit: str, lower_is_better: bool, 
         key = {"mode": "markers", "name": size_text(size), "marker": marker, "legend": "legend2"}
         legend.append(key | {"x": [None], "y": [None]})
     x = axis(f"{title} ({unit})", [own.x for own in points], rangemode="tozero")
-    return style.plot([*traces, *legend], x, _score_axis([own.row for own in points]), 380)
+    return style.plot([*traces, *legend], x, _score_axis([own.row for own in points]))
 
 
 def _fronts(points: list[Point], lower_is_better: bool) -> list[Trace]:
