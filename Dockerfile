@@ -12,6 +12,7 @@ COPY docker /docker
 COPY dpuflow /dpuflow
 COPY model_recipes /model_recipes
 COPY remote /remote
+COPY studies /studies
 COPY templates /templates
 
 FROM debian:12-slim AS slim
