@@ -128,8 +128,8 @@ def _int8_lines(agreement: "Agreement | None", report: dict[str, Any]) -> Iterat
         yield f"float finds nothing in {agreement.images} of them: check the pictures and the recipe"
         return
     if agreement and boxes:
-        overlap = f" (mean IoU {boxes.mean_iou:.2f})" if boxes.mean_iou else ""
-        overlap += f" (of masks {boxes.mean_mask_iou:.2f})" if boxes.mean_mask_iou else ""
+        of_masks = f", of masks {boxes.mean_mask_iou:.2f}" if boxes.mean_mask_iou else ""
+        overlap = f" (mean IoU {boxes.mean_iou:.2f}{of_masks})" if boxes.mean_iou else ""
         found = f"finds {boxes.in_both} of float's {boxes.in_float} detections{overlap}"
         yield f"on {agreement.images} of them, {found} and adds {boxes.in_int8 - boxes.in_both}"
         # A detector's scores are left to saturate where they no longer matter, so their error says little.

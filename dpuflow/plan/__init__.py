@@ -19,6 +19,7 @@ from dpuflow.model import (
     Model,
     Preprocessing,
     RawHead,
+    RegionBoxHead,
     RoiAlign,
     SegmentationHead,
     TaskHead,
@@ -79,6 +80,8 @@ def _check_stages(model: Model, head: Head) -> None:
     names = [later.stage.name if later.stage else "" for later in model.stages]
     if len({"", *names}) <= len(names):
         raise InputError(f"{name}: each stage needs a name of its own, and they are {', '.join(names)}")
+    if kind == "proposals" and not (model.stages and isinstance(model.stages[0].head, RegionBoxHead)):
+        raise InputError(f"{name}: proposals must be followed by a box head, as in the recipe 'mask-rcnn'")
     for later in model.stages:
         check_model(later)
 

@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from safetensors.numpy import save_file
 from dpuflow import InputError, open_build
 from dpuflow.evaluation.local import runnable_build
 from dpuflow.images import find_images, read_image
+from dpuflow.plan import check_model
 from dpuflow.plan.local import runnable_model
 from dpuflow.recipes import load_model
 from dpuflow.resources import data_folder
@@ -130,6 +132,28 @@ def test_the_names_of_older_checkpoints_are_read(textbook, recipe, frame, tmp_pa
 def test_another_kind_of_rcnn_is_refused(textbook, tmp_path, change, cause):
     with pytest.raises(InputError, match=cause):
         load_model(write_recipe(tmp_path, change(textbook[1])))
+
+
+def test_a_stage_with_nothing_to_calibrate_on_is_refused(cli, textbook, pictures, tmp_path):
+    blind = textbook[1] | {"roi_heads.box_predictor.cls_score.bias": np.float32([50, 0, 0, 0])}
+    recipe = write_recipe(tmp_path, blind, proposals=2)
+    outcome = cli(
+        "build", recipe, "--board", "cpu", "--precision", "int8", "--calib", pictures, "-o", tmp_path / "b"
+    )
+    assert (outcome.status, "'mask' has no regions" in outcome.stderr) == (2, True), outcome.stderr
+    assert not (tmp_path / "b").exists()
+
+
+def test_stages_must_fit_together(recipe):
+    model = load_model(recipe)
+    box, mask = model.stages
+    for stages, cause in (
+        ((box, box), "a name of its own"),
+        ((mask,), "must be followed"),
+        ((), "must be followed"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            check_model(replace(model, stages=stages))
 
 
 def test_each_stage_is_one_dpu_subgraph_that_follows_float(build):
