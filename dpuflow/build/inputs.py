@@ -21,7 +21,7 @@ fit = ...            # "stretch", "letterbox", "letterbox_top_left" or "crop"
 mean = [...]         # one value or one per channel, for pixels from 0 to 255
 std = [...]          # mean [0] and std [255] give values from 0 to 1"""
 _HEAD = """[head]
-kind = ...           # "raw" for the outputs as they are, "classifier", or a detector:
+kind = ...           # "raw" for the outputs as they are, "classifier", "segmentation", or a detector:
                      # {detectors}
 classes = ...        # how many; leave this out for "raw"
 logits = ...         # false if the network ends in its own sigmoid or softmax, else true;

@@ -31,13 +31,15 @@ def label_maps(head: SegmentationHead, outputs: list[Tensor], size: tuple[int, i
 
 
 def without_upsampling(graph: Graph, head: SegmentationHead) -> tuple[Graph, SegmentationHead]:
-    """Leaves to the decoder a last bilinear resize of all outputs, and drops a last softmax.
+    """Leaves a last bilinear resize to the decoder, and drops a last softmax and unused outputs.
 
     The decoder resizes straight to the frame, and only where classes meet.
     """
     if any(tensor.fix_point is not None for tensor in graph.tensors.values()):
         return graph, head
     names = head.outputs or graph.outputs
+    if set(names) < set(graph.outputs):
+        graph = replace(graph, outputs=names).pruned()
     ends = [_last(graph, name) for name in names]
     graph = _bypassed(graph, [end for end in ends if end and _is_class_softmax(end)])
     resizes = [end for name in names if (end := _last(graph, name)) and isinstance(end.op, ops.Resize)]

@@ -94,6 +94,12 @@ def test_the_decoder_takes_over_a_last_resize_and_softmax(pictures, tmp_path, sa
     np.testing.assert_array_equal(found, [own[0].argmax(axis=2) for own in scores.values()])
 
 
+def test_an_output_that_the_head_leaves_out_is_not_computed(tmp_path):
+    recipe = write_recipe(tmp_path, network())
+    recipe.write_text(RECIPE.partition("\n")[2].replace("classes = 5", 'classes = 3\noutputs = ["parts"]'))
+    assert load_model(recipe).graph.outputs == ("parts",)
+
+
 def test_the_build_has_no_host_layer_and_follows_float(build):
     summary = open_build(build).manifest.summary
     assert (summary.dpu_subgraphs, summary.host_layers) == (1, ())
