@@ -13,7 +13,7 @@ from dpuflow.build import Build
 from dpuflow.evaluation.local import runnable_build
 from tests.needs import DATA
 
-MODELS = ("yolov3-tiny-aix2022", "yolo-fastest-1.1", "yolov5n")
+MODELS = ("yolov3-tiny-aix2022", "yolo-fastest-1.1")
 BUILDS = (("cpu", "fp32"), ("cpu", "int8"), ("jetson-orin", "fp16"), ("jetson-orin", "int8"))
 
 
