@@ -82,13 +82,20 @@ def agreement(model, quantized, folder):
     return 100 * np.mean(same)
 
 
-def run_quark(python, model, samples, result):
+def run_quark(python, model, samples, result, configuration="XINT8_ADAROUND"):
     if not result.with_suffix(".seconds").exists():
         with TemporaryDirectory() as scratch:
             onnx.save(export_onnx(model.graph), Path(scratch, "float.onnx"))
             images = np.concatenate([image for sample in samples for image in sample.values()])
             np.save(Path(scratch, "images.npy"), np.ascontiguousarray(images.transpose(0, 3, 1, 2)))
-            command = [python, ROOT / "benchmarks/quark_peer.py", "float.onnx", "images.npy", result]
+            command = [
+                python,
+                ROOT / "benchmarks/quark_peer.py",
+                "float.onnx",
+                "images.npy",
+                result,
+                configuration,
+            ]
             subprocess.run(command, cwd=scratch, check=True, stdout=sys.stderr)
     return float(result.with_suffix(".seconds").read_text())
 
@@ -115,7 +122,7 @@ def simulations(file, sample):
         yield lambda session=session: session.run(None, feed)
 
 
-def measure(name, quark, keep):
+def measure(name, quark, keep, adaround=True):
     source, weights = OTHERS.get(name, (MODELS / name / f"{name}.cfg", None))
     model, data, target = (
         load_model(source, weights),
@@ -137,7 +144,10 @@ def measure(name, quark, keep):
             ]
     row["lost"] = row["float"] - row["INT8"]
     engine, inputs, peers = Engine(parts[0]), quantized_inputs(parts[0].inputs, samples[0]), []
-    if quark and name in DARKNET:
+    if quark and name in DARKNET and not adaround:
+        run_quark(quark, model, samples[:2], keep / f"{name}-plain.onnx", "XINT8")
+        peers = list(simulations(keep / f"{name}-plain.onnx", samples[0]))
+    elif quark and name in DARKNET:
         file = keep / f"{name}.onnx"
         row["Quark CPU s"] = run_quark(quark, model, samples, file)
         row["Quark lost"] = row["float"] - score_onnx(model, file, data)
@@ -155,9 +165,10 @@ def verdicts(rows):
     if len(darknet) == len(DARKNET):
         lost = mean(row["lost"] for row in darknet)
         yield f"The Darknet detectors lose {lost:.2f} AP on average (at most 0.6)", lost <= 0.6
-    if peers := [row for row in darknet if "Quark ms" in row]:
+    if peers := [row for row in darknet if "Quark CPU s" in row]:
         share = max(row["CPU s"] / row["Quark CPU s"] for row in peers)
         yield f"Quantizing takes up to {share:.3f} of Quark's CPU time (at most 0.1)", share <= 0.1
+    if peers := [row for row in darknet if "Quark ms" in row]:
         speed = geometric_mean(row["Quark ms"] / row["engine ms"] for row in peers)
         yield f"The engine is {speed:.2f} times as fast as Quark's simulation (at least 2)", speed >= 2
 
@@ -169,13 +180,16 @@ def main():
     parser.add_argument(
         "--keep", type=Path, help="A folder that keeps Quark's models and times for later runs."
     )
+    parser.add_argument(
+        "--no-adaround", action="store_true", help="Times only Quark's simulation, which is quick."
+    )
     options, rows = parser.parse_args(), {}
     print(f"{'model':29}", *(f"{column:>11}" for column in COLUMNS))
     with TemporaryDirectory() as scratch:
         keep = (options.keep or Path(scratch)).absolute()
         keep.mkdir(parents=True, exist_ok=True)
         for name in options.models:
-            row = rows[name] = measure(name, options.quark, keep)
+            row = rows[name] = measure(name, options.quark, keep, not options.no_adaround)
             print(f"{name:29}", *(f"{round(row[c], 2) if c in row else '':>11}" for c in COLUMNS), flush=True)
     found = list(verdicts(rows))
     for text, met in found:

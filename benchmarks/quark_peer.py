@@ -1,6 +1,6 @@
-"""Quantizes one ONNX model with AMD Quark: XINT8, CLE and AdaRound. It runs in Quark's own environment.
+"""Quantizes one ONNX model with AMD Quark, with CLE. It runs in Quark's own environment.
 
-Usage: python quark_peer.py FLOAT.onnx IMAGES.npy OUT.onnx. The CPU seconds go to OUT.seconds.
+Usage: python quark_peer.py FLOAT.onnx IMAGES.npy OUT.onnx CONFIGURATION. The CPU seconds go to OUT.seconds.
 """
 
 import copy
@@ -24,9 +24,9 @@ class Reader(CalibrationDataReader):
         return next(self.feeds, None)
 
 
-def main(source, images, result):
+def main(source, images, result, configuration):
     torch.set_num_threads(1)
-    settings = copy.deepcopy(get_default_config("XINT8_ADAROUND"))
+    settings = copy.deepcopy(get_default_config(configuration))
     settings.include_cle = True
     reader = Reader(onnx.load(source).graph.input[0].name, np.load(images))
     start = time.process_time()
