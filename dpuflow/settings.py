@@ -1,5 +1,6 @@
 """Reads the files that users write by hand, and words what is wrong with them."""
 
+import os
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,9 +13,11 @@ from dpuflow.errors import InputError, suggestion
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
+MAX_TEXT_BYTES = 2**22
+
 
 def beside_the_file(path: Path | str, info: ValidationInfo) -> Path:
-    return Path(info.context or ".") / Path(path).expanduser()
+    return Path(info.context or ".") / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 RelativePath = Annotated[Path, AfterValidator(beside_the_file)]
@@ -30,10 +33,33 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
 
 
+def check_size(path: Path, limit: int = MAX_TEXT_BYTES) -> None:
+    if path.is_char_device():
+        raise InputError(f"{path}: is a device, not a file")
+    if path.is_file() and (size := path.stat().st_size) > limit:
+        raise InputError(f"{path}: has {size:,} bytes, and the limit for such a file is {limit:,}")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        check_size(path, limit)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+def read_names(path: Path) -> tuple[str, ...]:
+    """A class on each line. A comment starts with `#` and a space, since `#` and `#1` may be classes."""
+    check_size(path)
+    lines = (line.strip() for line in read_text(path).split("\n"))
+    return tuple(line for line in lines if line and not line.startswith("# "))
+
+
 def read_toml(path: Path, schema: type[Schema]) -> Schema:
+    check_size(path)
     try:
         document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is not valid TOML: {error}") from error
     return validated(document, schema, path)
 

@@ -29,7 +29,7 @@ class Source:
 
     @property
     def is_quantized(self) -> bool:
-        return _is_quantized(self.model.graph)
+        return self.model.graph.is_quantized
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,8 @@ class Lowered:
     compiled: Compiled
 
 
-def _is_quantized(graph: Graph) -> bool:
-    return any(tensor.fix_point is not None for tensor in graph.tensors.values())
-
-
 def simplified(model: Model, progress: Progress) -> Source:
-    if _is_quantized(model.graph):
+    if model.graph.is_quantized:
         return Source(model, model, ())
     with step(progress, "Simplifying"):
         graph, applied = simplify(model.graph)

@@ -63,6 +63,10 @@ class Graph:
                 users[name].append(node)
         return users
 
+    @property
+    def is_quantized(self) -> bool:
+        return any(tensor.fix_point is not None for tensor in self.tensors.values())
+
     def operands(self, node: Node) -> list[Tensor]:
         return [self.tensors[name] for name in node.inputs]
 

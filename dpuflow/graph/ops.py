@@ -4,7 +4,7 @@ Feature maps are (1, height, width, channels). Every pair is (vertical, horizont
 A shape rule raises ValueError for inputs that do not fit; the builder adds the layer's name.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from math import prod
 from typing import NamedTuple
@@ -157,6 +157,13 @@ class TransposedConv(Filter):
 
     def macs(self, inputs: list[Shape], output: Shape) -> int:
         return inputs[0][1] * inputs[0][2] * self.weights.values.size
+
+    def undilated(self) -> "TransposedConv":
+        """The same operator, with zeros between its taps."""
+        taps = self.weights.values
+        values = np.zeros((len(taps), *self.window, taps.shape[3]), taps.dtype)
+        values[:, :: self.dilation[0], :: self.dilation[1]] = taps
+        return replace(self, weights=replace(self.weights, values=values), dilation=(1, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -338,6 +345,14 @@ class Gather(Op):
     def shape(self, *inputs: Shape) -> Shape:
         (source,) = inputs
         return (*source[: self.axis], len(self.indices), *source[self.axis + 1 :])
+
+
+def selection(axis: int, positions: list[int]) -> Slice | Gather:
+    """A Slice where one will do, since the DPU has no Gather."""
+    step = positions[1] - positions[0] if len(positions) > 1 else 1
+    if step > 0 and positions == list(range(positions[0], positions[-1] + 1, step)):
+        return Slice(axis, positions[0], positions[-1] + 1, step)
+    return Gather(axis, tuple(positions))
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,24 +4,11 @@ from pathlib import Path
 
 from dpuflow.errors import InputError
 from dpuflow.graph import ops
+from dpuflow.settings import MAX_TEXT_BYTES, read_bytes
 
-MAX_TEXT_BYTES = 2**22
 MAX_LAYERS = 5000
 MAX_PARAMETERS = 400_000_000  # an ONNX model cannot pass 2 GiB
 MAX_TENSOR_VALUES = 2**29
-
-
-def check_size(path: Path, limit: int) -> None:
-    if path.is_file() and (size := path.stat().st_size) > limit:
-        raise InputError(f"{path}: has {size:,} bytes, and the limit for such a file is {limit:,}")
-
-
-def read_bytes(path: Path, limit: int) -> bytes:
-    try:
-        check_size(path, limit)
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
 
 
 def read_topology(path: Path) -> str:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from dpuflow.errors import InputError, suggestion
 from dpuflow.model import Crops, Head, Preprocessing, Spec
 from dpuflow.resources import data_folder
-from dpuflow.settings import RelativePath, beside_the_file, read_text, read_toml
+from dpuflow.settings import RelativePath, beside_the_file, read_names, read_toml
 
 MAX_SIDE = 8192
 COCO_IMAGES = "coco-train2017"
@@ -36,7 +36,7 @@ def _size(value: object) -> tuple[int, int]:
 def _class_names(value: object, info: ValidationInfo) -> object:
     if not isinstance(value, str):
         return value
-    return [line.strip() for line in read_text(beside_the_file(value, info)).splitlines() if line.strip()]
+    return read_names(beside_the_file(value, info))
 
 
 def _image_list(value: object, info: ValidationInfo) -> Path:

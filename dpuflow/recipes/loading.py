@@ -16,6 +16,7 @@ from dpuflow.model import Head, Model, Preprocessing, RawHead, SegmentationHead,
 from dpuflow.progress import Progress, silent, step
 from dpuflow.recipes.format import BareFile, BuiltInRecipe, NetworkRecipe, Recipe, StageRecipe, find_recipe
 from dpuflow.recipes.meshes import codebook_maker, with_shapes
+from dpuflow.recipes.scaling import refuse_double_scaling
 
 if TYPE_CHECKING:
     import torch
@@ -103,6 +104,8 @@ def _described(
     graph, head = model.graph, _head(model.head, head, name)
     if isinstance(head, SegmentationHead) and not keep_decoding:
         graph, head = without_upsampling(graph, head)
+    if preprocessing:
+        refuse_double_scaling(graph, preprocessing)
     described = replace(
         model,
         graph=replace(graph, name=name),

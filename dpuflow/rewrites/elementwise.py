@@ -14,6 +14,9 @@ _SLOPE_TOLERANCE = 0.002
 # (weight, slope) of the hard-sigmoids whose sum is the best fit to a sigmoid.
 _SIGMOID_TERMS = ((0.17578, 2.9043), (0.31606, 1.528), (0.31871, 0.96715), (0.18945, 0.56778))
 _STEPS_TO_CONVOLUTION = 6
+# A clip's DPU form spends int8's steps on the whole span of its bounds. Far ones only guard against overflow.
+_FARTHEST_BOUND = 8
+_HIGHEST_CEILING = 256
 
 
 def _with_dpu_leaky(source: Layer) -> Layer:
@@ -54,9 +57,9 @@ def leaky_from_relu(layer: Layer) -> Layer | None:
 
 @rule(ops.Clip)
 def clip_from_relu(layer: Layer[ops.Clip]) -> Layer | None:
-    """A clip becomes a scaled hard-sigmoid, or a shifted ReLU if one end is open."""
+    """A clip within 8 of zero becomes a scaled hard-sigmoid, or a shifted ReLU if one end is open."""
     low, high = layer.op.low, layer.op.high
-    if not layer.is_map or low >= high:
+    if not layer.is_map or low >= high or any(_FARTHEST_BOUND < abs(end) < np.inf for end in (low, high)):
         return None
     if high == np.inf:
         return layer.source.scaled(1, -low).then(ops.Unary(Function.RELU)).scaled(1, low)
@@ -64,6 +67,15 @@ def clip_from_relu(layer: Layer[ops.Clip]) -> Layer | None:
         return layer.source.scaled(-1, high).then(ops.Unary(Function.RELU)).scaled(-1, high)
     ramp = layer.source.scaled(6 / (high - low), -3 * (high + low) / (high - low))
     return ramp.then(ops.Unary(Function.HARD_SIGMOID)).scaled(high - low, low)
+
+
+@rule(ops.Clip)
+def clip_from_relu6(layer: Layer[ops.Clip]) -> Layer | None:
+    """A ReLU with a ceiling from 8 to 256 becomes a scaled ReLU6."""
+    high = layer.op.high
+    if not layer.is_map or layer.op.low != 0 or not _FARTHEST_BOUND < high <= _HIGHEST_CEILING:
+        return None
+    return layer.source.scaled(6 / high).then(ops.Unary(Function.RELU6)).scaled(high / 6)
 
 
 def _only_multiplies(layer: Layer) -> bool:

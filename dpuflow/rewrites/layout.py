@@ -95,11 +95,8 @@ def merge_selections(layer: Layer) -> Layer | None:
     source = layer.source.source if first else layer.source
     if first:
         indices = [first[index] for index in indices]
-    step = indices[1] - indices[0] if len(indices) > 1 else 1
-    if step > 0 and indices == list(range(indices[0], indices[-1] + 1, step)):
-        changes = first or isinstance(layer.op, ops.Gather)
-        return source.then(ops.Slice(axis, indices[0], indices[-1] + 1, step)) if changes else None
-    return source.then(ops.Gather(axis, tuple(indices))) if first else None
+    merged = ops.selection(axis, indices)
+    return source.then(merged) if first or type(merged) is not type(layer.op) else None
 
 
 @rule(ops.Slice, ops.Gather)

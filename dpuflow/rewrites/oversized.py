@@ -97,12 +97,9 @@ def split_kernel(layer: Layer[ops.Conv], target: Target) -> Layer | None:
 @rule(ops.TransposedConv)
 def fill_dilation(layer: Layer[ops.TransposedConv]) -> Layer | None:
     """A dilated transposed convolution gets a plain kernel with zeros between its taps."""
-    op = layer.op
-    if op.dilation == (1, 1):
+    if layer.op.dilation == (1, 1):
         return None
-    weights = np.zeros((op.out_channels, *op.window, op.in_channels // op.groups), np.float32)
-    weights[:, :: op.dilation[0], :: op.dilation[1]] = op.weights.real()
-    return layer.changed(weights=parameter(weights), dilation=(1, 1))
+    return Layer(layer.op.undilated(), layer.source, origin=layer.origin)
 
 
 @rule(ops.TransposedConv)

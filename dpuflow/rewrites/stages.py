@@ -69,6 +69,7 @@ _LEGALIZE = (
         elementwise.leaky_slope,
         elementwise.leaky_from_relu,
         elementwise.clip_from_relu,
+        elementwise.clip_from_relu6,
         elementwise.sigmoid_gate,
         elementwise.subtract_by_adding,
         elementwise.spread_operand,
@@ -107,13 +108,9 @@ _NORMALISES = "it is part of a variance, whose range is too wide for int8"
 _MOVES = (ops.Const, ops.Reshape, ops.Transpose, ops.Concat, ops.Slice)
 
 
-def _is_quantized(graph: Graph) -> bool:
-    return any(tensor.fix_point is not None for tensor in graph.tensors.values())
-
-
 def simplify(graph: Graph) -> Rewritten:
     """Exact rewrites that help on any target. A quantized graph stays as it is."""
-    if _is_quantized(graph):
+    if graph.is_quantized:
         return Rewritten(graph, ())
     draft = Draft(graph)
     for phase in _SIMPLIFY:
@@ -126,7 +123,7 @@ def legalize(graph: Graph, target: Target) -> Rewritten:
 
     A layer whose new form would land on the host keeps its old one, and gets its `host_reason` here.
     """
-    if _is_quantized(graph):
+    if graph.is_quantized:
         return Rewritten(graph, ())
     graph = graph.pruned()
     graph = _with_reasons(graph, dict.fromkeys(_statistics(graph), _NORMALISES))

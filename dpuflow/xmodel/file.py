@@ -11,9 +11,12 @@ from google.protobuf.message import DecodeError
 
 from dpuflow.errors import InputError
 from dpuflow.graph import Tensor
+from dpuflow.settings import read_bytes
 from dpuflow.xmodel.attributes import Attributes
 from dpuflow.xmodel.names import graph_name
 from dpuflow.xmodel.schema import ModelMessage
+
+MAX_BYTES = 2**31 - 1  # protobuf's own limit
 
 
 class Kind(IntEnum):
@@ -127,9 +130,7 @@ def _in_running_order(subgraphs: list[Subgraph]) -> list[Subgraph]:
 def reading(path: Path | str) -> Iterator[Xmodel]:
     """Gives the file's contents. A ValueError about them becomes an InputError that names the file."""
     try:
-        message = ModelMessage.FromString(Path(path).read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+        message = ModelMessage.FromString(read_bytes(Path(path), MAX_BYTES))
     except DecodeError as error:
         raise InputError(f"{path}: it is cut short, or is not an xmodel") from error
     try:

@@ -16,7 +16,6 @@ NO_FORM = {
     *(
         "max pool, idle padding",
         "avg pool inside",
-        "clip",
         "add a row",
         "matmul",
         "pad",
@@ -39,6 +38,7 @@ NO_FORM = {
 }
 MORE = {
     "zero pad": ops.Pad(((0, 0), (1, 2), (3, 0), (0, 0))),
+    "open clip": ops.Clip(-np.inf, 0.5),
     "subsample": ops.Resize((3, 2)),
     "mean": ops.Reduce(ops.Reduction.MEAN, (1, 2)),
     "flatten": ops.Reshape((1, 192)),

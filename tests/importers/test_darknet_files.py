@@ -94,6 +94,11 @@ def test_a_cfg_as_people_save_it(cfg, saved):
         ("layers=-1", "layers=-1,1", "different sizes"),
         ("classes=2", "classes=2\n[maxpool]", "reads layer 5, a head"),
         ("filters=14", "filters=99999999", "400,000,000 parameters"),
+        (
+            "[upsample]",
+            "[conv]\nfilters=9999\n[conv]\nfilters=9999\n" + "[conv]\nfilters=9999\nshare_index=3\n" * 9,
+            "400,000,000 parameters",
+        ),
         ("width=16", "width=99999999", "the limit is"),
         ("[upsample]", "[empty]\n" * 5000, "more than 5000 layers"),
     ],
@@ -148,7 +153,7 @@ def test_a_file_of_the_wrong_kind_is_refused(cfg):
 def test_names_of_any_stem(cfg):
     cfg.with_name("coco.names").write_text("a\nb\nc\n")
     assert import_model(cfg).classes is None
-    cfg.with_name("obj.names").write_bytes("écrou \r\nhex bolt\r\n\r\n".encode("utf-8-sig"))
+    cfg.with_name("obj.names").write_bytes("# my parts\r\nécrou \r\nhex bolt\r\n\r\n".encode("utf-8-sig"))
     assert import_model(cfg).classes == ("écrou", "hex bolt")
     cfg.with_name("old.names").write_text("cat\ndog")
     with pytest.raises(InputError, match=r"obj\.names and old\.names each name 2 classes"):

@@ -196,6 +196,7 @@ LEGALIZED = [
     Case("leaky_from_relu", lambda n, x: n.leaky(x, np.linspace(-2, 2, 8)), "depthwise+relu depthwise add"),
     Case("leaky_from_relu", lambda n, x: n(F.ABS, x), "depthwise+relu add"),
     Case("clip_from_relu", lambda n, x: n.conv(n(ops.Clip(-1, 2), n.conv(x))), "conv hard_sigmoid conv"),
+    Case("clip_from_relu6", lambda n, x: n.conv(n(ops.Clip(0, 9), n.conv(x))), "conv+relu6 conv"),
     Case("clip_from_relu", lambda n, x: n.conv(n(ops.Clip(-1, np.inf), n.conv(x))), "conv+relu conv"),
     Case("clip_from_relu", lambda n, x: n.conv(n(ops.Clip(-np.inf, 2), n.conv(x))), "conv+relu conv"),
     Case("sigmoid_gate", lambda n, x: gate(n, x, F.SIGMOID)),

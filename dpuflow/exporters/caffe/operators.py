@@ -62,6 +62,20 @@ def _unary(op: ops.Unary, out: Writer, source: str) -> Value:
     return Value(_applied(out, x.name, op.function), x.order)
 
 
+@lower.register
+def _clip(op: ops.Clip, out: Writer, source: str) -> Value:
+    """From ReLUs, since Vitis AI's Caffe is older than the Clip layer."""
+    x = out.as_it_lies(source)
+    y = x.name
+    for sign, bound in ((1, op.low), (-1, op.high)):
+        if np.isfinite(bound):
+            beyond = out.layer(
+                "ReLU", out.layer("Power", y, power_param={"scale": -sign, "shift": sign * bound})
+            )
+            y = out.layer("Eltwise", y, beyond, eltwise_param={"operation": "SUM", "coeff": [1, sign]})
+    return Value(y, x.order)
+
+
 def _channels_second(out: Writer, source: str) -> Value:
     last = len(out.shape(source)) - 1
     order = (0, last, *range(1, last))

@@ -67,13 +67,11 @@ def _conv(op: ops.Conv, out: Writer, source: str, *offsets: str) -> Value:
 @lower.register
 def _transposed_conv(op: ops.TransposedConv, out: Writer, source: str) -> Value:
     shape = out.shape(source)
-    wanted = op.shape(shape)
+    wanted, op = op.shape(shape), op.undilated()  # OpenCV ignores a deconvolution's dilation
     if min(op.pad) < 0:  # taps of zero reach the rows that hold the bias alone
-        taps = [-(min(side, 0) // op.dilation[index // 2]) for index, side in enumerate(op.pad)]
+        taps = [-min(side, 0) for side in op.pad]
         weights = np.pad(op.weights.real(), ((0, 0), taps[:2], taps[2:], (0, 0)))
-        pad = ops.Padding(
-            *(side + taps[index] * op.dilation[index // 2] for index, side in enumerate(op.pad))
-        )
+        pad = ops.Padding(*(max(side, 0) for side in op.pad))
         op = replace(op, weights=ops.Parameter(weights), pad=pad)
     even = replace(op, pad=_both_sides((min(op.pad[:2]), min(op.pad[2:]))))
     y = _filter_layer(out, "Deconvolution", even, out.read(source, NCHW), weights_by_input(op))

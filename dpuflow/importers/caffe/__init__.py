@@ -13,10 +13,10 @@ from dpuflow.importers.caffe.files import Weights, read_prototxt, refuse_unknown
 from dpuflow.importers.caffe.layers import LAYERS
 from dpuflow.importers.caffe.ssd import Blob, read_head
 from dpuflow.importers.onnx.convert import MALFORMED
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value
+from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, require_within_limit
 from dpuflow.importers.onnx.layout import NHWC, View, plain
 from dpuflow.importers.stand_in import with_stand_in_weights
-from dpuflow.importers.topology import MAX_TENSOR_VALUES, find_weights
+from dpuflow.importers.topology import find_weights
 from dpuflow.model import Model
 
 _OUTSIDE_THE_GRAPH = ("PriorBox", "DetectionOutput")
@@ -93,10 +93,8 @@ class _Walk:
         if len(views) != len(spec.top):
             raise Unsupported(f"has {len(spec.top)} tops for {len(views)} results")
         for name, view in zip(spec.top, views, strict=True):
-            if view and not (min(view.shape) > 0 and view.size <= MAX_TENSOR_VALUES):
-                raise Unsupported(
-                    f"makes the shape {view.shape}; the limit is 1 to {MAX_TENSOR_VALUES:,} values"
-                )
+            if view:
+                require_within_limit(view.shape)
             self.blobs[name] = self.unread[name] = Blob(name, view, spec, bottoms)
 
     def finish(self, blobs: list[Blob]) -> Graph:

@@ -14,7 +14,8 @@ from dpuflow.caffe_format import ENUMS, TEXT, TrainedNet
 from dpuflow.errors import InputError, suggestion
 from dpuflow.importers.onnx.layer import Unsupported
 from dpuflow.importers.stand_in import placeholder
-from dpuflow.importers.topology import MAX_LAYERS, MAX_PARAMETERS, read_bytes, read_topology
+from dpuflow.importers.topology import MAX_LAYERS, MAX_PARAMETERS, read_topology
+from dpuflow.settings import read_bytes
 
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|\w+|[{}<>]""")
 _UNKNOWN_FIELD = re.compile(r'"prototxt\.(\w+)" has no field named "(\w+)"')

@@ -7,9 +7,8 @@ from dpuflow.errors import InputError
 from dpuflow.graph import Tensor, ops
 from dpuflow.importers.darknet.cfg import Section
 from dpuflow.importers.darknet.network import Network
-from dpuflow.importers.topology import MAX_TEXT_BYTES, check_size
 from dpuflow.model import YoloHead, YoloScale
-from dpuflow.settings import read_text
+from dpuflow.settings import read_names
 
 HEADS = ("yolo", "Gaussian_yolo", "region")
 
@@ -88,17 +87,12 @@ def find_names(cfg: Path, classes: int) -> tuple[str, ...] | None:
     """From the .names file of the cfg's own stem, or else the one beside it with a line for each class."""
     own = cfg.with_suffix(".names")
     if own.is_file():
-        if len(names := _read_names(own)) != classes:
+        if len(names := read_names(own)) != classes:
             raise InputError(f"{own}: has {len(names)} names, and {cfg.name} has {classes} classes")
         return names
     beside = [path for path in sorted(cfg.parent.glob("[!.]*.[nN][aA][mM][eE][sS]")) if path.is_file()]
-    fitting = {names: path.name for path in beside if len(names := _read_names(path)) == classes}
+    fitting = {names: path.name for path in beside if len(names := read_names(path)) == classes}
     if len(fitting) > 1:
         files = " and ".join(fitting.values())
         raise InputError(f"{cfg}: {files} each name {classes} classes. Copy the right one to {own.name}.")
     return next(iter(fitting), None)
-
-
-def _read_names(path: Path) -> tuple[str, ...]:
-    check_size(path, MAX_TEXT_BYTES)
-    return tuple(name for line in read_text(path).split("\n") if (name := line.strip()))

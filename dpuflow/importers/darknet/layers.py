@@ -40,6 +40,7 @@ def _read_filter(net: Network, shape: ops.Shape) -> tuple[np.ndarray, np.ndarray
         shared = net.filters.get(net.index(section.integer("share_index", least=_ANY)))
         if shared is None or shared[0].shape != shape:
             raise section.error("share_index must name a convolution with the same filters, size and inputs")
+        net.weights.hold(section, shared[0].size)
         return shared
     bias = net.weights.take(section, shape[0])
     norm = ops.ScaleShift(*net.weights.batch_norm(section, bias)) if normalized else None

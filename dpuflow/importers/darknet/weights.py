@@ -9,7 +9,8 @@ import numpy as np
 from dpuflow.errors import InputError
 from dpuflow.importers.darknet.cfg import Section
 from dpuflow.importers.stand_in import placeholder
-from dpuflow.importers.topology import MAX_PARAMETERS, read_bytes
+from dpuflow.importers.topology import MAX_PARAMETERS
+from dpuflow.settings import read_bytes
 
 _EPSILON = 1e-5
 
@@ -26,7 +27,7 @@ class Weights:
         """How many values training sets: all but the batch norms' means and variances."""
         self.transposes_connected = False
         self._data = memoryview(b"")
-        self._taken = 0
+        self._taken = self._held = 0
         self._fault: str | None = None
         if path:
             data = read_bytes(path, 4 * MAX_PARAMETERS + 20)
@@ -40,8 +41,7 @@ class Weights:
         start, count = self._taken, prod(shape)
         self._taken += count
         self.trained += count
-        if self._taken > MAX_PARAMETERS:
-            raise section.error(f"takes the network past {MAX_PARAMETERS:,} parameters, which is the limit")
+        self.hold(section, count)
         if 4 * self._taken > len(self._data):
             return np.full(shape, stand_in, np.float32) if stand_in else placeholder(*shape)
         values = np.frombuffer(self._data, "<f4", count, 4 * start).reshape(shape)
@@ -51,6 +51,12 @@ class Weights:
             )
             return placeholder(*shape)
         return values
+
+    def hold(self, section: Section, count: int) -> None:
+        """Counts towards the limit. A layer that shares weights holds its own copy."""
+        self._held += count
+        if self._held > MAX_PARAMETERS:
+            raise section.error(f"takes the network past {MAX_PARAMETERS:,} parameters, which is the limit")
 
     def batch_norm(self, section: Section, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The scale and shift that the next gains, means and variances come to."""

@@ -5,9 +5,13 @@ from pathlib import Path
 
 import onnx
 
+from dpuflow.graph import Graph
 from dpuflow.importers.onnx.convert import convert
 from dpuflow.importers.onnx.decoding import cut_decoding
 from dpuflow.importers.onnx.file import read_model
+from dpuflow.importers.onnx.inputs import has_channels_last, picture_inputs
+from dpuflow.importers.onnx.outputs import with_maps_as_outputs
+from dpuflow.importers.onnx.selection import without_selection
 from dpuflow.importers.onnx.ultralytics import Metadata
 from dpuflow.model import Model
 
@@ -22,7 +26,17 @@ def import_proto(
     proto: onnx.ModelProto, name: str, size: tuple[int, int] | None = None, keep_decoding: bool = False
 ) -> Model:
     metadata = Metadata(proto, name)
-    model = Model(convert(proto, name, size or metadata.size))
-    if not keep_decoding and (cut := cut_decoding(model.graph)):
-        model = Model(cut[0], head=cut[1])
-    return metadata.describe(model)
+    size = size or metadata.size
+    if not keep_decoding and (shorter := without_selection(proto)):
+        model = _with_head(convert(shorter[0], name, size), proto)
+        if model.head or shorter[1]:
+            return metadata.describe(model)
+    graph = convert(proto, name, size)
+    return metadata.describe(Model(graph) if keep_decoding else _with_head(graph, proto))
+
+
+def _with_head(graph: Graph, proto: onnx.ModelProto) -> Model:
+    if all(map(has_channels_last, picture_inputs(proto.graph))):
+        graph = with_maps_as_outputs(graph)
+    cut = cut_decoding(graph)
+    return Model(cut[0], head=cut[1]) if cut else Model(graph)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,19 @@ from onnx import helper, numpy_helper
 from onnx.inliner import inline_local_functions
 
 from dpuflow.errors import InputError
-from dpuflow.graph import Graph, GraphBuilder, Tensor, ops
+from dpuflow.graph import Graph, GraphBuilder, Tensor
+from dpuflow.importers.onnx.batches import MAX_BATCH, batch_refusal, fixed_batch, require_same_outputs
 from dpuflow.importers.onnx.broadcasts import without_needless_repeats
-from dpuflow.importers.onnx.inputs import declare_input
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value
+from dpuflow.importers.onnx.inputs import declare_input, picture_inputs
+from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, require_within_limit
 from dpuflow.importers.onnx.layout import NHWC, View, plain
 from dpuflow.importers.onnx.operators import CONVERTERS, REASONS
+from dpuflow.importers.onnx.outputs import with_output_names
 from dpuflow.importers.onnx.shuffles import with_plain_shuffles
 
 OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
-MALFORMED = (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError, MemoryError)
+MALFORMED = (ValueError, IndexError, KeyError, TypeError, ArithmeticError, MemoryError)
 
 
 def convert(model: onnx.ModelProto, name: str, size: tuple[int, int] | None) -> Graph:
@@ -30,22 +32,30 @@ def convert(model: onnx.ModelProto, name: str, size: tuple[int, int] | None) -> 
         raise InputError(f"{name}: has opset {opset}; export it again with opset {OLDEST_OPSET} or later")
     source = (inline_local_functions(model) if model.functions else model).graph
     outputs = list(dict.fromkeys(output.name for output in source.output))
-    walk = _Walk(GraphBuilder(name, outputs), opset)
-    stored = {tensor.name for tensor in source.initializer}
-    for declared in source.input:
-        if declared.name not in stored:
-            walk.values[declared.name] = declare_input(walk.builder, declared, size)
-    walk.run(source)
+    if (batch := fixed_batch(source)) > MAX_BATCH:
+        raise InputError(f"{name}: {batch_refusal(batch)}")
+    walk = _Walk(GraphBuilder(name, outputs), opset, batch)
+    inputs = {each.name: declare_input(walk.builder, each, size) for each in picture_inputs(source)}
+    walk.values.update(inputs)
+    try:
+        walk.run(source)
+    except InputError as error:
+        if batch == 1:
+            raise
+        raise InputError(f"{error}. The model {batch_refusal(batch)}") from error
     graph = walk.builder.finish(*map(walk.output, outputs))
     graph = without_needless_repeats(with_plain_shuffles(graph))
     if not graph.inputs:
         raise InputError(f"{name}: none of its outputs depends on an input")
-    return _with_output_names(graph, outputs)
+    graph = with_output_names(graph, outputs)
+    if batch > 1:
+        require_same_outputs(model, graph, inputs, batch)
+    return graph
 
 
 class _Walk:
-    def __init__(self, builder: GraphBuilder, opset: int) -> None:
-        self.builder, self.opset = builder, opset
+    def __init__(self, builder: GraphBuilder, opset: int, batch: int) -> None:
+        self.builder, self.opset, self.batch = builder, opset, batch
         self.values: dict[str, Value] = {}
 
     def run(self, graph: onnx.GraphProto) -> None:
@@ -54,7 +64,7 @@ class _Walk:
                 self.values[tensor.name] = _array(tensor)
             except MALFORMED as error:
                 raise InputError(f"{self.builder.name}: the tensor '{tensor.name}' is damaged") from error
-        for node in _needed(graph):
+        for node in needed_nodes(graph):
             where = f"{self.builder.name}: layer '{_origin(node)}' ({node.op_type})"
             try:
                 self.values.update(zip(node.output, self._results(node), strict=False))
@@ -94,12 +104,14 @@ class _Walk:
         if node.op_type not in CONVERTERS:
             raise Unsupported(REASONS.get(node.op_type, "is an operator that dpuflow cannot run"))
         name, count = node.output[0], len(node.output)
-        layer = Layer(self.builder, _origin(node), name, node.op_type, self.opset, inputs, attributes, count)
+        layer = Layer(
+            self.builder, _origin(node), name, node.op_type, self.opset, inputs, attributes, count, self.batch
+        )
         results = CONVERTERS[node.op_type](layer)
         return [results] if isinstance(results, View | np.ndarray) else results
 
 
-def _needed(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+def needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     wanted, kept = {output.name for output in graph.output}, []
     for node in reversed(graph.node):
         if wanted.intersection(filter(None, node.output)):
@@ -133,6 +145,8 @@ def _folded(node: onnx.NodeProto, inputs: list[Any], opset: int) -> list[Value]:
 
     if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
         raise Unsupported("draws random numbers; call model.eval() before exporting")
+    if (values := _values_asked_for(node.op_type, inputs)) > 0:
+        require_within_limit((values,))
     feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
     reads, makes = ([*map(helper.make_empty_tensor_value_info, side)] for side in (feeds, node.output))
     try:
@@ -140,6 +154,20 @@ def _folded(node: onnx.NodeProto, inputs: list[Any], opset: int) -> list[Value]:
         return [np.asarray(result) for result in evaluator.run(None, feeds)]
     except RuntimeError as error:
         raise Unsupported(f"has constant inputs, but cannot be computed: {str(error)[:200]}") from error
+
+
+def _values_asked_for(kind: str, inputs: list[Any]) -> int:
+    """By the operators with which a few bytes of a file can ask for any amount of memory."""
+    match kind:
+        case "ConstantOfShape":
+            return prod(inputs[0].tolist())
+        case "Expand":
+            return prod(np.broadcast_shapes(inputs[0].shape, tuple(inputs[1].tolist())))
+        case "Tile":
+            return inputs[0].size * prod(inputs[1].tolist())
+        case "Range":
+            return int((inputs[1].item() - inputs[0].item()) / inputs[2].item())
+    return 0
 
 
 def _origin(node: onnx.NodeProto) -> str:
@@ -150,22 +178,3 @@ def _origin(node: onnx.NodeProto) -> str:
             return scopes[-2:][0]
     owners = (name.removesuffix(".weight") for name in node.input if name.endswith(".weight"))
     return node.name or next(owners, node.output[0])
-
-
-def _with_output_names(graph: Graph, names: list[str]) -> Graph:
-    renamed: dict[str, str] = {}
-    builder = GraphBuilder(graph.name)
-    for ours, theirs in zip(graph.outputs, names, strict=True):
-        if ours in renamed or ours not in graph.producers:
-            builder.add(ops.Unary(ops.Function.IDENTITY), graph.tensors[ours], origin=theirs)
-        else:
-            renamed[ours] = theirs
-    nodes = tuple(
-        replace(
-            node,
-            inputs=tuple(renamed.get(name, name) for name in node.inputs),
-            output=replace(node.output, name=renamed.get(node.name, node.name)),
-        )
-        for node in (*graph.nodes, *builder.nodes)
-    )
-    return replace(graph, nodes=nodes, outputs=tuple(names))

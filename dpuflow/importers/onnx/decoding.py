@@ -129,7 +129,11 @@ def _yolov8(levels: list[Level], strides: list[int]) -> Iterator[Guess]:
         before, after = np.split(odds @ np.arange(bins) / odds.sum(axis=2), 2, axis=1)
         centres = _cells(level) + 0.5 + (after - before) / 2
         boxes.append(np.hstack([centres * stride, (before + after) * stride, _sigmoid(scores)]))
-    yield Yolov8Head(classes=widths[1], bins=bins), np.vstack(boxes).T
+    centred = np.vstack(boxes)
+    centres, sizes, scores = np.split(centred, [2, 4], axis=1)
+    corners = np.hstack([centres - sizes / 2, centres + sizes / 2, scores])  # as before an NMS or top-k
+    for rows in (centred.T, centred, corners.T, corners):
+        yield Yolov8Head(classes=widths[1], bins=bins), rows
 
 
 def _yolox(levels: list[Level], strides: list[int]) -> Iterator[Guess]:

@@ -7,13 +7,12 @@ from google.protobuf.message import DecodeError
 from onnx.checker import ValidationError
 
 from dpuflow.errors import InputError
+from dpuflow.settings import read_bytes
 
 
 def read_model(path: Path) -> onnx.ModelProto:
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+        model = onnx.load_model_from_string(read_bytes(path, onnx.checker.MAXIMUM_PROTOBUF))
     except DecodeError as error:
         raise InputError(f"{path}: is not an ONNX model, or is cut short") from error
     names = (name for node in model.graph.node for name in (node.name, *node.input, *node.output))

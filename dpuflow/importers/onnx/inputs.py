@@ -1,34 +1,46 @@
 """Gives a model's inputs the fixed shapes that the DPU needs."""
 
+from math import prod
+
 import onnx
 
 from dpuflow.errors import InputError
 from dpuflow.graph import GraphBuilder
 from dpuflow.importers.onnx.layout import NHWC, View, plain
+from dpuflow.importers.topology import MAX_TENSOR_VALUES
 
 PICTURE_CHANNELS = (1, 3, 4)
 
 
+def picture_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Old exporters also list the weights as inputs."""
+    stored = {tensor.name for tensor in graph.initializer}
+    return [declared for declared in graph.input if declared.name not in stored]
+
+
+def has_channels_last(declared: onnx.ValueInfoProto) -> bool:
+    """As TensorFlow's converters leave them."""
+    fits = [axis.dim_value in PICTURE_CHANNELS for axis in declared.type.tensor_type.shape.dim]
+    return len(fits) == 4 and fits[3] and not fits[1]
+
+
 def declare_input(builder: GraphBuilder, declared: onnx.ValueInfoProto, size: tuple[int, int] | None) -> View:
-    """`size` is (width, height). A dynamic batch becomes 1."""
+    """`size` is (width, height). A batch of pictures, and any dynamic batch, becomes 1."""
     where = f"{builder.name}: the input '{declared.name}'"
     shape = [max(axis.dim_value, 0) for axis in declared.type.tensor_type.shape.dim]  # 0 is dynamic
     if not shape:
         raise InputError(f"{where} declares no shape; export the model with one")
-    if len(shape) == 4 and shape[0] > 1:
-        raise InputError(
-            f"{where} is a fixed batch of {shape[0]}; export it with a batch of 1 or a dynamic one"
-        )
-    shape[0] = shape[0] or 1
+    shape[0] = 1 if len(shape) == 4 else shape[0] or 1
     order = plain(len(shape))
     if len(shape) == 4:
-        # TensorFlow's converters keep the channels last.
-        order = order if shape[3] in PICTURE_CHANNELS and shape[1] not in PICTURE_CHANNELS else NHWC
+        order = order if has_channels_last(declared) else NHWC
         _, rows, columns, channels = order
         shape[columns], shape[rows] = _picture_size(where, (shape[columns], shape[rows]), size)
         shape[channels] = shape[channels] or 3
     if 0 in shape:
         raise InputError(f"{where} has a dynamic axis {shape.index(0)}; export the model with a fixed one")
+    if prod(shape) > MAX_TENSOR_VALUES:
+        raise InputError(f"{where} has {prod(shape):,} values, and the limit is {MAX_TENSOR_VALUES:,}")
     return View(builder.input(declared.name, tuple(shape[axis] for axis in order)), tuple(shape), order)
 
 

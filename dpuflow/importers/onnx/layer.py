@@ -18,6 +18,7 @@ from dpuflow.importers.onnx.layout import (
     stored_axis,
     stored_shape,
 )
+from dpuflow.importers.topology import MAX_TENSOR_VALUES
 
 Value = View | np.ndarray
 """What depends on the picture is a view; everything else is known while importing."""
@@ -25,6 +26,11 @@ Value = View | np.ndarray
 
 class Unsupported(Exception):
     """Why a node cannot be converted. The caller adds the file and the layer."""
+
+
+def require_within_limit(shape: ops.Shape) -> None:
+    if min(shape, default=1) < 1 or prod(shape) > MAX_TENSOR_VALUES:
+        raise Unsupported(f"makes the shape {shape}; the limit is 1 to {MAX_TENSOR_VALUES:,} values")
 
 
 @dataclass
@@ -37,6 +43,8 @@ class Layer:
     inputs: list[Value | None]
     attributes: dict[str, Any]
     output_count: int
+    batch: int = 1
+    """The file's fixed batch, which its constants may hold. The views hold one picture."""
 
     @property
     def operands(self) -> list[Value]:
@@ -64,7 +72,9 @@ class Layer:
         return self.attributes.get(name, default) if value is None or not value.size else value.tolist()
 
     def add(self, op: ops.Op, *inputs: Tensor) -> Tensor:
-        return self.builder.add(op, *inputs, origin=self.origin, name=self.name)
+        result = self.builder.add(op, *inputs, origin=self.origin, name=self.name)
+        require_within_limit(result.shape)
+        return result
 
     def view(self, value: Value, order: Order | None = None) -> View:
         if isinstance(value, View):
@@ -117,7 +127,9 @@ class Layer:
         return View(view.tensor if view.lies_in(before) else self.stored(view, before), shape, after)
 
     def with_rank(self, value: Value, rank: int) -> Value:
-        shape = (1,) * (rank - value.ndim) + value.shape
+        return self.reshaped(value, (1,) * (rank - value.ndim) + value.shape)
+
+    def reshaped(self, value: Value, shape: ops.Shape) -> Value:
         if shape == value.shape:
             return value
         return self.reshape(value, shape) if isinstance(value, View) else value.reshape(shape)

@@ -11,7 +11,6 @@ from math import isqrt
 import numpy as np
 
 from dpuflow.graph import Graph, GraphBuilder, Node, Tensor, ops
-from dpuflow.importers.onnx.operators.movement import selection
 
 MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Gather)
 
@@ -84,4 +83,4 @@ def _channel_pick(before: np.ndarray, after: np.ndarray) -> list[ops.Op] | None:
     channels = [channel_of.get(position, 0) for position in after[0, 0, 0].tolist()]
     if not np.array_equal(before[..., channels], after):
         return None
-    return [] if channels == list(range(before.shape[3])) else [selection(3, channels)]
+    return [] if channels == list(range(before.shape[3])) else [ops.selection(3, channels)]

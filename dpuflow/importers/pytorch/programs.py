@@ -53,6 +53,8 @@ def import_module(
 
 def _translated(program: Any, name: str, size: tuple[int, int] | None, keep_decoding: bool) -> Model:
     from dpuflow.importers.onnx import import_proto  # Reading a state dict needs none of this.
+    from dpuflow.importers.onnx.selection import without_selection
+    from dpuflow.importers.pytorch.comparison import require_faithful
 
     torch = require("torch", f"{name}: importing it")
     require("onnxscript", f"{name}: importing it")
@@ -67,7 +69,12 @@ def _translated(program: Any, name: str, size: tuple[int, int] | None, keep_deco
         exported = torch.onnx.export(
             program, opset_version=OPSET, custom_translation_table=ours, verbose=False
         )
-    return import_proto(exported.model_proto, name, size, keep_decoding)
+    proto = exported.model_proto
+    model = import_proto(proto, name, size, keep_decoding)
+    if not without_selection(proto):  # Near ties make a selection's results differ.
+        with explained(f"{name}: cannot be run on a random input"):
+            require_faithful(program, proto, name)
+    return model
 
 
 def _softplus(self, beta: float = 1.0, threshold: float = 20.0):  # type: ignore[no-untyped-def]
@@ -75,6 +82,7 @@ def _softplus(self, beta: float = 1.0, threshold: float = 20.0):  # type: ignore
     op = require("onnxscript", "softplus").values.Opset("", OPSET)
     if threshold < 20:
         raise ValueError(f"softplus has the threshold {threshold}, and dpuflow reads the usual 20 or more")
+    beta = float(beta)
     return op.Softplus(self) if beta == 1 else op.Div(op.Softplus(op.Mul(self, beta)), beta)
 
 

@@ -23,7 +23,7 @@ def import_xir(path: Path | str, keep_foreign: bool = False) -> Graph:
         graph = translation.graph(
             model.name, list(model.ops.values()), _outputs(model, keep_foreign), reasons
         )
-        if all(tensor.fix_point is None for tensor in graph.tensors.values()) and VERSION not in model.attrs:
+        if not graph.is_quantized and VERSION not in model.attrs:
             raise ValueError("it is not quantized. Give dpuflow the model that it was made from")
         if listed_outputs(model):
             return graph

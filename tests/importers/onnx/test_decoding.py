@@ -74,6 +74,37 @@ def test_yolov8s_head_finds_the_boxes_that_its_graph_did():
     assert_detections_are_rows_of(model, frame, rows[:, :4], rows[:, 4:], 1e-4)
 
 
+def with_nms(model):
+    decoded = model.graph.node[-1]
+    decoded.output[0] = "decoded"
+    tail = model_of(
+        "turned = Transpose<perm=[0,2,1]>(decoded) boxes, _ = Split<axis=2>(turned, parts) "
+        "__, classes = Split<axis=1>(decoded, parts) y = NonMaxSuppression(boxes, classes)",
+        parts=[4, 3],
+    )
+    model.graph.node.extend(tail.graph.node)
+    model.graph.initializer.extend(tail.graph.initializer)
+    return model
+
+
+def test_a_known_head_takes_the_place_of_nms():
+    assert import_proto(with_nms(yolov8()), "net").head == Yolov8Head(classes=3, bins=4)
+    for model, keep in ((yolov8(offset=0.0), False), (yolov8(), True)):
+        with pytest.raises(InputError, match="without its post-processing"):
+            import_proto(with_nms(model), "net", keep_decoding=keep)
+
+
+def test_only_a_last_choice_of_the_best_classes_is_left_to_the_head():
+    def ending_in(tail):
+        return import_proto(model_of(f"c = Conv(x, w) {tail}", w=(3, 4, 1, 1), k=[2]), "net").graph
+
+    assert kinds(ending_in("a = ArgMax<axis=1>(c) y = Cast<to=6>(a)")) == ["Conv"]
+    assert kinds(ending_in("s = Softmax<axis=1>(c) v, y = TopK<axis=1>(s, k)")) == ["Conv", "Softmax"]
+    for tail in ("v, y = TopK<axis=1, largest=0>(c, k)", "v, i = TopK<axis=1>(c, k) y = Relu(v)"):
+        with pytest.raises(InputError, match="without its post-processing"):
+            ending_in(tail)
+
+
 def test_yolov5s_head_finds_the_boxes_that_its_graph_did():
     path = needs.data("models/yolov5n/yolov5n.onnx")
     model = import_onnx(path)

@@ -49,12 +49,38 @@ def test_a_dynamic_batch_and_size_are_fixed():
     [
         (("N", 3, "H", "W"), None, "--size"),
         ((1, 3, 8, 6), (8, 8), "fixed at 6x8"),
-        ((4, 3, 8, 8), None, "batch of 4"),
+        ((400, 3, 8, 8), None, "batch of 400"),
+        ((1, 3, 10**5, 10**5), None, "the limit is"),
     ],
 )
 def test_an_input_that_cannot_be_fixed_is_refused(shape, size, message):
     with pytest.raises(InputError, match=message):
         import_proto(convolution(shape), "net", size)
+
+
+@pytest.mark.parametrize("to", [[4, -1], [4, 72], [-1, 72], [0, -1]])
+def test_a_fixed_batch_becomes_one_picture(to):
+    def classifier(batch, to):
+        body = "c = Conv(x, w) f = Reshape(c, to) y = Gemm(f, v)"
+        return model_of(body, (batch, 3, 8, 8), w=(2, 3, 3, 3), to=to, v=(72, 5))
+
+    graph = import_proto(classifier(4, to), "net").graph
+    assert_gives(graph, noise(graph), reference(classifier(1, [1, 72]), channels_first(noise(graph))))
+
+
+@pytest.mark.parametrize("body", ["y = Softmax<axis=0>(x)", "y = Add(x, c)", "y = Gather(x, last)"])
+def test_a_batch_whose_pictures_are_treated_differently_is_refused(body):
+    with pytest.raises(InputError, match="fixed batch of 4"):
+        import_proto(model_of(body, (4, 3, 8, 8), c=(4, 1, 1, 1), last=[3]), "net")
+
+
+@pytest.mark.parametrize(("kernel", "shape"), [((3, 3), (1, 6, 4, 2)), ((8, 6), (1, 1, 1, 2))])
+def test_a_head_gets_the_maps_of_a_model_with_its_channels_last(kernel, shape):
+    body = "t = Transpose<perm=[0,3,1,2]>(x) c = Conv(t, w) u = Transpose<perm=[0,2,3,1]>(c) y = Sigmoid(u)"
+    model = model_of(body, (1, 8, 6, 3), w=(2, 3, *kernel))
+    graph = import_proto(model, "net").graph
+    assert graph.tensors["y"].shape == shape
+    assert_gives(graph, noise(graph), map(channels_first, reference(model, noise(graph))))
 
 
 def test_an_input_with_its_channels_last_needs_no_transpose():

@@ -79,6 +79,34 @@ CASES = [
     case("t = Transpose<perm=[0,1,3,2]>(x) y = MatMul(x, t)"),
     case("y = MatMul(x, w)", w=(6, 3)),
     case("y = MatMul(w, x)", w=(3, 7)),
+    case("y = MatMul(x, w)", w=(6,)),
+    case("y = MatMul(w, x)", w=(7,)),
+    *(
+        case(f'{POSITIVE} y = Einsum<equation="{equation}">({operands})', w=(5, 4), v=(1, 6, 4))
+        for equation, operands in (
+            ("bhid,bhjd->bhij", "x, e"),
+            ("...id, ...jd -> ...ji", "x, e"),
+            ("bchw,oc->bohw", "x, w"),
+            ("oc,bchw", "w, x"),
+            ("bchw,bnc->bnh", "x, v"),
+            ("bchw,bchw->bc", "x, e"),
+            ("bchw,oc,bdhw->bod", "x, w, e"),
+            ("bchw->wc", "x"),
+        )
+    ),
+    *(
+        case(f"r = Relu(x) m = {kind}({operands}) y = Where(m, x, c)", zero=0.0, c=(4, 1, 1))
+        for kind in ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+        for operands in ("r, zero", "zero, r", "x, c")
+    ),
+    case(
+        "a = Greater(x, c) b = Less(x, d) n = Not(a) o = Or(n, b) m = And(o, a) y = Cast<to=1>(m)",
+        c=(6,),
+        d=(7, 1),
+    ),
+    case("y = MaxPool<kernel_shape=[2,3], dilations=[3,2], strides=[1,2], pads=[1,0,1,2]>(x)"),
+    case("y = MaxPool<kernel_shape=[2,2], dilations=[2,2], strides=[2,2], ceil_mode=1>(x)"),
+    case('y = Resize<mode="linear">(x, , s)', s=[1.0, 1, 0.5, 1.6]),
     *(
         case(f"y = {kind}<axes={axes}, keepdims={keep}>(x)", opset=11)
         for kind in ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2")
@@ -176,9 +204,14 @@ def test_pools_round_and_count_as_onnx_runtime_does(largest, ceil, counts, kerne
         ("y = Conv(x, x)", "computes its weights from the picture"),
         ("y = Conv(x, w)", "has weights for 3 input channels, and gets 4"),
         ("y = Cast<to=7>(x)", "into int64"),
-        ("y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x)", "dilated"),
+        ("y = AveragePool<kernel_shape=[2,2], dilations=[2,2]>(x)", "dilated"),
+        ("y = Greater(x, x)", "compare with a constant"),
+        ('y = Einsum<equation="bcii->bc">(x)', "a different letter"),
+        ("y = ConstantOfShape(huge)", "the limit is"),
+        ("y = Expand(x, huge)", "the limit is"),
+        ("y = Tile(x, huge)", "the limit is"),
+        ("y = Resize(x, , , huge)", "the limit is"),
         ('y = Resize<mode="cubic">(x, , s)', "cubic"),
-        ('y = Resize<mode="linear">(x, , s)', "no whole number of pixels"),
         ("y = Softmax<axis=9>(x)", "do not fit"),
         ("y = Dropout(x, , on)", "training mode"),
         ("y = ScatterND(x, i, s)", "scattered elements"),
@@ -186,9 +219,16 @@ def test_pools_round_and_count_as_onnx_runtime_does(largest, ceil, counts, kerne
     ],
 )
 def test_what_cannot_be_read_is_refused_with_its_layer(body, reason):
-    model = model_of(body, w=(2, 3, 1, 1), s=[1.0, 1, 1.5, 1.5], on=True, i=[[0, n, n, n] for n in range(4)])
+    constants = {"w": (2, 3, 1, 1), "s": [1.0, 1, 1.5, 1.5], "on": True, "huge": [10**7, 4, 7, 6]}
+    model = model_of(body, i=[[0, n, n, n] for n in range(4)], **constants)
     model.graph.node[0].name = "neck.3"
     with pytest.raises(InputError, match=f"net.onnx: layer 'neck.3'.*{reason}"):
+        import_proto(model, "net.onnx")
+
+
+def test_a_choice_that_hides_what_is_no_number_is_refused():
+    model = model_of("m = Greater(x, zero) l = Log(x) y = Where(m, l, zero)", zero=0.0)
+    with pytest.raises(InputError, match="may not be finite"):
         import_proto(model, "net.onnx")
 
 

@@ -133,3 +133,8 @@ def test_code_in_a_program_is_never_run(torch, tmp_path, place):
         with pytest.raises(InputError, match=r"never loads|will not load"):
             import_model(path)
     assert not marker.exists()
+
+
+def test_a_translation_that_changes_the_result_is_refused(torch):
+    with pytest.raises(InputError, match="changes output 0"):
+        import_module(torch.nn.AvgPool2d(2, divisor_override=1), (8, 8))

@@ -4,17 +4,25 @@ To add one, write a function under `@converters.of("Name")` in the module of its
 Nodes whose inputs are all constant need no converter.
 """
 
-from dpuflow.importers.onnx.operators import arithmetic, filters, indexing, movement, resizing, statistics
+from dpuflow.importers.onnx.operators import (
+    arithmetic,
+    filters,
+    indexing,
+    masks,
+    movement,
+    products,
+    resizing,
+    statistics,
+)
 
 CONVERTERS = {
     kind: converter
-    for family in (arithmetic, filters, indexing, movement, resizing, statistics)
+    for family in (arithmetic, filters, indexing, masks, movement, products, resizing, statistics)
     for kind, converter in family.converters.items()
 }
 
 _QUANTIZED = "belongs to a model that is already quantized; give the float model, which dpuflow quantizes"
 _SELECTS = "picks elements by their values; export the model without its post-processing"
-_COMPARES = "compares features, and dpuflow computes on real numbers only; use a clamp, max or ReLU"
 _REPEATS = "is a loop, and the DPU runs feed-forward networks only"
 
 REASONS = {
@@ -22,6 +30,6 @@ REASONS = {
     **dict.fromkeys(("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger"), _QUANTIZED),
     **dict.fromkeys(("NonMaxSuppression", "TopK", "NonZero", "ArgMax", "ArgMin", "Compress"), _SELECTS),
     **dict.fromkeys(("Loop", "Scan", "SequenceMap", "LSTM", "GRU", "RNN"), _REPEATS),
-    **dict.fromkeys(("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"), _COMPARES),
+    "Equal": "tests features for equality, which rounding to int8 does not keep",
     "If": "chooses a branch by the picture's values, and dpuflow needs one fixed graph",
 }

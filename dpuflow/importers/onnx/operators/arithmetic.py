@@ -84,8 +84,9 @@ def _per_channel(value: Value, view: View) -> np.ndarray | None:
 
 
 def clipped(layer: Layer, view: View, low: float, high: float) -> View:
-    named = {(0.0, 6.0): Function.RELU6, (0.0, LARGEST): Function.RELU}
-    low, high = max(low, -LARGEST), min(high, LARGEST)
+    """The rewrites know an open end as infinity, where exporters may write the largest float."""
+    named = {(0.0, 6.0): Function.RELU6, (0.0, np.inf): Function.RELU}
+    low, high = (end if abs(end) < LARGEST else end * np.inf for end in (low, high))
     return layer.each(ops.Unary(named[low, high]) if (low, high) in named else ops.Clip(low, high), view)
 
 

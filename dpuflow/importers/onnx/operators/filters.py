@@ -1,13 +1,11 @@
-"""Convolutions, pools and dense layers."""
-
-from math import prod
+"""Convolutions and pools."""
 
 import numpy as np
 
-from dpuflow.graph import Tensor, ops
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value
-from dpuflow.importers.onnx.layout import NHWC, View, plain
-from dpuflow.importers.onnx.operators.arithmetic import combine
+from dpuflow.graph import ops
+from dpuflow.importers.onnx.layer import Layer, Unsupported
+from dpuflow.importers.onnx.layout import NHWC, View
+from dpuflow.importers.onnx.operators.movement import picked
 from dpuflow.importers.onnx.operators.registry import Converters
 
 converters = Converters()
@@ -90,16 +88,17 @@ def transposed_convolution(layer: Layer) -> View:
 
 @converters.of("MaxPool", "AveragePool")
 def pool(layer: Layer) -> View:
-    if _pair(layer, "dilations") != (1, 1):
-        raise Unsupported("is dilated, and dpuflow's pools are not")
-    source, kernel, stride = layer.source, _pair(layer, "kernel_shape"), _pair(layer, "strides")
-    pad = _sliding_padding(layer, kernel)
+    source, taps, stride = layer.source, _pair(layer, "kernel_shape"), _pair(layer, "strides")
+    pad, dilation = _sliding_padding(layer, taps), _pair(layer, "dilations")
+    kernel = ((taps[0] - 1) * dilation[0] + 1, (taps[1] - 1) * dilation[1] + 1)
     below = beside = 0
     if layer.attributes.get("ceil_mode"):
         height, width = _extent(layer)
         below = _overhang(height + pad.top, pad.bottom, kernel[0], stride[0])
         beside = _overhang(width + pad.left, pad.right, kernel[1], stride[1])
     whole = pad._replace(bottom=pad.bottom + below, right=pad.right + beside)
+    if kernel != taps:
+        return _dilated_pool(layer, ops.MaxPool(kernel, stride, whole), taps, dilation)
     if layer.kind == "MaxPool":
         return layer.on_map(ops.MaxPool(kernel, stride, whole), source)
     counts = bool(layer.attributes.get("count_include_pad"))
@@ -111,62 +110,24 @@ def pool(layer: Layer) -> View:
     return layer.on_map(ops.AvgPool(kernel, stride, whole, counts_padding=False), source)
 
 
+def _dilated_pool(layer: Layer, span: ops.Pool, taps: ops.Pair, dilation: ops.Pair) -> View:
+    """Lays each window's taps side by side. A tap in the padding repeats another of its window."""
+    if layer.kind != "MaxPool" or layer.source.ndim != 4:
+        raise Unsupported("is dilated, and dpuflow dilates only max-pools of pictures")
+    source, extent = layer.source, _extent(layer)
+    windows = span.shape((1, *extent, 1))[1:3]
+    for axis, before in enumerate((span.pad.top, span.pad.left)):
+        starts = np.arange(windows[axis])[:, None] * span.stride[axis] - before
+        places = starts + np.arange(taps[axis]) * dilation[axis]
+        inside = (places >= 0) & (places < extent[axis])
+        if not inside.any(axis=1).all():
+            raise Unsupported("has a window that lies wholly in its padding")
+        spare = np.take_along_axis(places, inside.argmax(axis=1, keepdims=True), axis=1)
+        source = layer.view(picked(layer, source, 2 + axis, np.where(inside, places, spare).ravel().tolist()))
+    return layer.on_map(ops.MaxPool(taps, taps), source)
+
+
 def _overhang(end: int, after: int, kernel: int, stride: int) -> int:
     """How far ceil_mode's last window passes the padding. It must start before the data's `end`."""
     last = -(-(end + after - kernel) // stride) * stride
     return last + kernel - end - after if last < end else 0
-
-
-@converters.of("Gemm")
-def general_product(layer: Layer) -> View:
-    left, right, *bias = layer.operands
-    left = _swapped(left) if layer.attributes.get("transA") else left
-    right = _swapped(right) if layer.attributes.get("transB") else right
-    alpha, beta = layer.attributes.get("alpha", 1.0), layer.attributes.get("beta", 1.0)
-    result = _product(layer, left, right)
-    if alpha != 1:
-        result = combine(layer, "Mul", result, alpha)
-    for term in bias:
-        scaled = combine(layer, "Mul", term, beta) if isinstance(term, View) else term * beta
-        result = combine(layer, "Add", result, scaled)
-    return result
-
-
-@converters.of("MatMul")
-def matrix_product(layer: Layer) -> View:
-    return _product(layer, *layer.operands)
-
-
-def _swapped(matrix: Value) -> Value:
-    axes = (*range(matrix.ndim - 2), matrix.ndim - 1, matrix.ndim - 2)
-    return matrix.transposed(axes) if isinstance(matrix, View) else matrix.transpose(axes)
-
-
-def _product(layer: Layer, left: Value, right: Value) -> View:
-    if isinstance(left, View) and isinstance(right, np.ndarray) and right.ndim == 2:
-        return _dense(layer, left, right.T.astype(np.float32))
-    if min(left.ndim, right.ndim) < 2:
-        raise Unsupported("multiplies by a vector, and dpuflow needs a matrix there")
-    rank = max(left.ndim, right.ndim)
-    return layer.apply(ops.MatMul(), plain(rank), layer.with_rank(left, rank), layer.with_rank(right, rank))
-
-
-def _dense(layer: Layer, view: View, weights: np.ndarray) -> View:
-    """A convolution: over the whole map that a flatten came from, or else 1x1 over every row."""
-    outputs, features = weights.shape
-    if features != view.shape[-1]:
-        raise Unsupported(f"has weights for {features} features, and gets {view.shape[-1]}")
-    shape, source = (*view.shape[:-1], outputs), view.tensor
-    if view.size == features and len(source.shape) == 4 and source.shape[0] == 1:
-        maker = next((node for node in reversed(layer.builder.nodes) if node.output is source), None)
-        kernels = weights.reshape(outputs, *source.shape[1:])
-        if maker and isinstance(maker.op, ops.Transpose) and maker.op.order[0] == 0:
-            kernels = kernels.transpose(np.argsort(maker.op.order))
-            source = Tensor(maker.inputs[0], (1, *kernels.shape[1:]))
-    else:
-        rows = view.shape[:-1]
-        grid = rows if len(rows) == 3 and rows[0] == 1 else (1, 1, prod(rows))
-        source = layer.stored(view, plain(view.ndim), (*grid, features))
-        kernels = weights.reshape(outputs, 1, 1, features)
-    op = ops.Conv(ops.Parameter(np.ascontiguousarray(kernels)), ops.Parameter(np.zeros(outputs, np.float32)))
-    return View(layer.add(op, source), shape, plain(len(shape)))

@@ -7,7 +7,6 @@ import numpy as np
 from dpuflow.graph import ops
 from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, common_order
 from dpuflow.importers.onnx.layout import View, stored_axis
-from dpuflow.importers.onnx.operators.arithmetic import combine
 from dpuflow.importers.onnx.operators.movement import picked
 from dpuflow.importers.onnx.operators.registry import Converters
 
@@ -56,13 +55,3 @@ def scatter_positions(layer: Layer) -> Value:
     both = layer.apply(ops.Concat(stored_axis(axis, order)), order, target, updates)
     moved = {place: size + index for index, place in enumerate(written)}
     return picked(layer, both, axis, [moved.get(place, place) for place in range(size)])
-
-
-@converters.of("Where")
-def where(layer: Layer) -> View:
-    mask = np.asarray(layer.constant(0, "condition"))
-    first, second = (
-        combine(layer, "Mul", value, chosen) if isinstance(value, View) else np.where(chosen, value, 0)
-        for value, chosen in zip(layer.operands[1:], (mask, ~mask), strict=True)
-    )
-    return combine(layer, "Add", first, second)

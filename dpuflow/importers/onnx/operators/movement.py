@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from dpuflow.graph import ops
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, common_order
+from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, common_order, require_within_limit
 from dpuflow.importers.onnx.layout import View, stored_axis
 from dpuflow.importers.onnx.operators.registry import Converters
 
@@ -19,15 +19,7 @@ def picked(layer: Layer, view: View, axis: int, positions: range | list[int]) ->
         return np.zeros([0 if each == axis else size for each, size in enumerate(view.shape)], np.float32)
     if list(positions) == list(range(view.shape[axis])):
         return view
-    return layer.along(axis, partial(selection, positions=list(positions)), view)
-
-
-def selection(axis: int, positions: list[int]) -> ops.Op:
-    """A Slice where one will do, since the DPU has no Gather."""
-    step = positions[1] - positions[0] if len(positions) > 1 else 1
-    if step > 0 and positions == list(range(positions[0], positions[-1] + 1, step)):
-        return ops.Slice(axis, positions[0], positions[-1] + 1, step)
-    return ops.Gather(axis, tuple(positions))
+    return layer.along(axis, partial(ops.selection, positions=list(positions)), view)
 
 
 @converters.of("Shape")
@@ -50,8 +42,15 @@ def transpose(layer: Layer) -> View:
 def reshape(layer: Layer) -> View:
     source = layer.source
     sizes = [size or source.shape[axis] for axis, size in enumerate(layer.setting("shape", 1, ()))]
+    if layer.batch > 1 and sizes[0] % layer.batch == 0 and _spans_batch(sizes, source.size, layer.batch):
+        sizes[0] //= layer.batch
     rest = source.size // abs(prod(sizes))
     return layer.reshape(source, tuple(rest if size == -1 else size for size in sizes))
+
+
+def _spans_batch(sizes: list[int], size: int, batch: int) -> bool:
+    """Whether a reshape's constant counts the whole batch. A wrong guess fails the later comparison."""
+    return -1 in sizes or prod(sizes) == size * batch
 
 
 @converters.of("Flatten")
@@ -117,6 +116,7 @@ def gather(layer: Layer) -> View:
 
 
 def _repeated(layer: Layer, view: Value, shape: ops.Shape) -> Value:
+    require_within_limit(shape)
     for axis, size in enumerate(shape):
         view = picked(layer, layer.view(view), axis, [index % view.shape[axis] for index in range(size)])
     return view

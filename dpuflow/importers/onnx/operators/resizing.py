@@ -6,8 +6,9 @@ import numpy as np
 
 from dpuflow.graph import ops
 from dpuflow.graph.ops import Sampling
-from dpuflow.importers.onnx.layer import Layer, Unsupported
+from dpuflow.importers.onnx.layer import Layer, Unsupported, require_within_limit
 from dpuflow.importers.onnx.layout import View
+from dpuflow.importers.onnx.operators.arithmetic import combine
 from dpuflow.importers.onnx.operators.movement import picked
 from dpuflow.importers.onnx.operators.registry import Converters
 
@@ -30,6 +31,7 @@ ROUNDING: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 def resize(layer: Layer) -> View:
     source, mode = layer.source, layer.attributes.get("mode", "nearest")
     shape, scales = _target(layer)
+    require_within_limit(shape)
     if shape == source.shape and all(scale == 1 for scale in scales):
         return source
     if mode == "cubic" or layer.attributes.get("antialias"):
@@ -45,7 +47,18 @@ def resize(layer: Layer) -> View:
         ours = [_places(name, source.shape[axis], shape[axis]) for axis in (2, 3)]
         if np.allclose(np.concatenate(ours), np.concatenate(places), rtol=0, atol=1e-4):
             return layer.on_map(ops.Resize((shape[2], shape[3]), sampling), source)
-    raise Unsupported(f"has the scales {scales[2:]}, which give no whole number of pixels; give it sizes")
+    return _blended(layer, _blended(layer, source, 2, places[0]), 3, places[1])
+
+
+def _blended(layer: Layer, source: View, axis: int, places: np.ndarray) -> View:
+    """Linear sampling at any places, as after a scale that gives no whole number of pixels."""
+    below = np.floor(places)
+    shares = (places - below).reshape(-1, *[1] * (3 - axis))
+    first, second = (
+        combine(layer, "Mul", picked(layer, source, axis, pixels.astype(int).tolist()), weights)
+        for pixels, weights in ((below, 1 - shares), (np.ceil(places), shares))
+    )
+    return combine(layer, "Add", first, second)
 
 
 def _target(layer: Layer) -> tuple[ops.Shape, list[float]]:
@@ -55,6 +68,7 @@ def _target(layer: Layer) -> tuple[ops.Shape, list[float]]:
         raise Unsupported("keeps the aspect ratio by itself; give it the sizes that result")
     if sizes := layer.setting("sizes", 3):
         for axis, size in zip(axes, sizes, strict=True):
+            size = 1 if (axis, size) == (0, layer.batch) else size
             scales[axis], shape[axis] = size / shape[axis], size
     else:
         for axis, scale in zip(axes, layer.setting("scales", 1 if layer.opset < 11 else 2), strict=True):

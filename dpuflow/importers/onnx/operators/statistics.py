@@ -22,7 +22,7 @@ REDUCTIONS = {
 }
 
 
-def _reduced(layer: Layer, view: View, function: Reduction, axes: Iterable[int]) -> View:
+def reduced(layer: Layer, view: View, function: Reduction, axes: Iterable[int]) -> View:
     order = view.working_order()
     stored = tuple(sorted(stored_axis(range(view.ndim)[axis], order) for axis in axes))
     if view.ndim == 4 and stored == (1, 2) and view.shape[order[0]] == 1:
@@ -34,7 +34,7 @@ def _reduced(layer: Layer, view: View, function: Reduction, axes: Iterable[int])
 
 
 def _norm(layer: Layer, view: View, axes: Iterable[int]) -> View:
-    squares = _reduced(layer, combine(layer, "Mul", view, view), Reduction.SUM, axes)
+    squares = reduced(layer, combine(layer, "Mul", view, view), Reduction.SUM, axes)
     return layer.each(ops.Unary(Function.SQRT), squares)
 
 
@@ -47,7 +47,7 @@ def reduction(layer: Layer) -> View:
     if layer.kind == "ReduceL2":
         result = _norm(layer, source, axes)
     else:
-        result = _reduced(layer, source, REDUCTIONS[layer.kind], axes)
+        result = reduced(layer, source, REDUCTIONS[layer.kind], axes)
     if layer.attributes.get("keepdims", 1):
         return result
     return layer.reshape(result, tuple(size for axis, size in enumerate(source.shape) if axis not in axes))
@@ -58,7 +58,7 @@ def global_pool(layer: Layer) -> View:
     source, order = layer.source, channels_last(layer.source.ndim)
     source = View(layer.stored(source, order), source.shape, order)
     function = Reduction.MEAN if layer.kind == "GlobalAveragePool" else Reduction.MAX
-    return _reduced(layer, source, function, range(2, source.ndim))
+    return reduced(layer, source, function, range(2, source.ndim))
 
 
 def _channel_weights(layer: Layer, index: int, role: str) -> np.ndarray:
@@ -76,14 +76,14 @@ def batch_norm(layer: Layer) -> View:
 
 
 def _over_deviation(layer: Layer, view: View, axes: range) -> View:
-    power = _reduced(layer, combine(layer, "Mul", view, view), Reduction.MEAN, axes)
+    power = reduced(layer, combine(layer, "Mul", view, view), Reduction.MEAN, axes)
     power = combine(layer, "Add", power, layer.attributes.get("epsilon", 1e-5))
     return combine(layer, "Div", view, layer.each(ops.Unary(Function.SQRT), power))
 
 
 def _standardised(layer: Layer, view: View, first_axis: int) -> View:
     axes = range(view.ndim)[first_axis:]
-    centred = combine(layer, "Sub", view, _reduced(layer, view, Reduction.MEAN, axes))
+    centred = combine(layer, "Sub", view, reduced(layer, view, Reduction.MEAN, axes))
     return _over_deviation(layer, centred, axes)
 
 
@@ -138,7 +138,7 @@ def softmax(layer: Layer) -> View:
     if layer.kind == "Softmax":
         result = layer.along(axis, ops.Softmax, source)
     else:
-        lowered = combine(layer, "Sub", source, _reduced(layer, source, Reduction.MAX, [axis]))
-        total = _reduced(layer, layer.each(ops.Unary(Function.EXP), lowered), Reduction.SUM, [axis])
+        lowered = combine(layer, "Sub", source, reduced(layer, source, Reduction.MAX, [axis]))
+        total = reduced(layer, layer.each(ops.Unary(Function.EXP), lowered), Reduction.SUM, [axis])
         result = combine(layer, "Sub", lowered, layer.each(ops.Unary(Function.LOG), total))
     return layer.reshape(result, layer.source.shape)

@@ -1,0 +1,66 @@
+"""Comparisons, and the choices made with them. A mask that depends on the picture holds 0.0 and 1.0."""
+
+import numpy as np
+
+from dpuflow.graph import ops
+from dpuflow.graph.ops import Arithmetic, Function
+from dpuflow.importers.onnx.layer import Layer, Unsupported, Value
+from dpuflow.importers.onnx.layout import View
+from dpuflow.importers.onnx.operators.arithmetic import affine, clipped, combine
+from dpuflow.importers.onnx.operators.registry import Converters
+
+converters = Converters()
+
+_UNBOUNDED = (Function.EXP, Function.LOG, Function.SQRT, Arithmetic.DIV, Arithmetic.POW)
+
+
+@converters.of("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+def comparison(layer: Layer) -> View:
+    """`floor(d)` is below 0 exactly where `d` is, so clipping it to -1..0 gives a step."""
+    if all(isinstance(operand, View) for operand in layer.operands):
+        raise Unsupported("compares two features, which int8 rounds differently; compare with a constant")
+    larger, smaller = layer.operands[:: 1 if layer.kind.startswith("Greater") else -1]
+    is_strict = not layer.kind.endswith("OrEqual")
+    difference = combine(layer, "Sub", *((smaller, larger) if is_strict else (larger, smaller)))
+    step = clipped(layer, layer.each(ops.Unary(Function.FLOOR), difference), -1, 0)
+    return affine(layer, step, -1.0, 0.0) if is_strict else affine(layer, step, 1.0, 1.0)
+
+
+@converters.of("Not")
+def negation(layer: Layer) -> View:
+    return affine(layer, layer.source, -1.0, 1.0)
+
+
+@converters.of("And", "Or")
+def logic(layer: Layer) -> View:
+    return combine(layer, "Mul" if layer.kind == "And" else "Max", *layer.operands)
+
+
+@converters.of("Where")
+def where(layer: Layer) -> View:
+    mask, first, second = layer.operands
+    masks = (mask, affine(layer, mask, -1.0, 1.0)) if isinstance(mask, View) else (mask, ~mask)
+    return combine(layer, "Add", _masked(layer, first, masks[0]), _masked(layer, second, masks[1]))
+
+
+def _masked(layer: Layer, value: Value, mask: Value) -> Value:
+    if not isinstance(value, View) and not isinstance(mask, View):
+        return np.where(mask, value, 0)
+    if isinstance(mask, View) and not _is_finite(layer, value):  # Zero times infinity is no number.
+        raise Unsupported("hides values that may not be finite; clamp them, or use a finite constant")
+    return combine(layer, "Mul", value, mask)
+
+
+def _is_finite(layer: Layer, value: Value) -> bool:
+    """Whether nothing since the last weights or softmax can have made an infinity or a NaN."""
+    if not isinstance(value, View):
+        return bool(np.isfinite(value).all())
+    pending = {value.tensor.name}
+    for node in reversed(layer.builder.nodes):
+        if node.name in pending and not isinstance(node.op, ops.Filter | ops.MatMul | ops.Softmax):
+            if getattr(node.op, "function", None) in _UNBOUNDED:
+                return False
+            if isinstance(node.op, ops.Const) and not np.isfinite(node.op.value.values).all():
+                return False
+            pending.update(node.inputs)
+    return True
