@@ -24,7 +24,7 @@ class Recall(NamedTuple):
 
 
 RECALLS = {
-    "add_or_adi": Recall("ADD(-S) 0.1d", "by_symmetry", 0.1),
+    "add_or_adi": Recall("ADD or ADI 0.1d", "by_symmetry", 0.1),
     **{
         f"{error}{share}": Recall(f"{error.upper()} {share / 100}d", error, share / 100)
         for error in ("add", "adi")

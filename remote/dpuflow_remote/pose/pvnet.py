@@ -19,7 +19,6 @@ _LEAST_SHARE = 0.15
 """Of the largest object's pixels. Fewer are taken for its strays."""
 _LOOSE = 0.5
 """The tangent of the angle within which a pixel belongs to the centre that it points at."""
-_PNP_STEPS = 5
 
 
 class PvnetDecoder:
@@ -38,7 +37,7 @@ class PvnetDecoder:
         for pixels, directions in self._objects(*self._field(scene)):
             largest = max(largest, len(pixels))
             rays = Rays(pixels[:_MOST_VOTERS], directions[:, :_MOST_VOTERS])
-            pose = solve_pnp(self._keypoints, *rays.meet(self._random), camera)
+            pose = solve_pnp(self._keypoints, rays.meet(self._random), camera)
             if pose is not None:
                 agreeing = rays.votes(homogeneous(project(self._keypoints, pose, camera))).mean()
                 found.append((agreeing * len(pixels) / largest, pose))
@@ -74,7 +73,7 @@ class PvnetDecoder:
         fewest = float(_FEWEST_VOTERS)
         while len(pixels) >= fewest:
             rays = Rays(pixels, directions[-1:])
-            own = rays.votes(homogeneous(rays.meet(self._random)[0]), _LOOSE)[0, 0]
+            own = rays.votes(homogeneous(rays.meet(self._random)), _LOOSE)[0, 0]
             if own.sum() < fewest:
                 return
             yield pixels[own], directions[:, own]
@@ -82,21 +81,15 @@ class PvnetDecoder:
             pixels, directions = pixels[~own], directions[:, ~own]
 
 
-def solve_pnp(
-    keypoints: np.ndarray, pixels: np.ndarray, certainty: np.ndarray, camera: Camera
-) -> Optional[np.ndarray]:
-    """EPnP, and then Gauss-Newton on the Mahalanobis distances. None if no pose in view fits."""
+def solve_pnp(keypoints: np.ndarray, pixels: np.ndarray, camera: Camera) -> Optional[np.ndarray]:
+    """EPnP, and then least squares on the pixels. None if no pose in view fits."""
     centre = keypoints.mean(axis=0)
-    points, lens = keypoints - centre, (np.asarray(camera.matrix, float), camera.distortion)
-    solved, turn, shift = cv2.solvePnP(points, pixels[:, np.newaxis], *lens, flags=cv2.SOLVEPNP_EPNP)
-    state, roots = np.concatenate([turn, shift]).ravel(), np.linalg.cholesky(certainty).transpose(0, 2, 1)
-    for _ in range(_PNP_STEPS):
-        seen, slopes = cv2.projectPoints(points, state[:3], state[3:], *lens)
-        if not (solved and np.isfinite(slopes).all()):
-            return None
-        misses = roots @ (pixels - seen[:, 0])[..., np.newaxis]
-        weighted = roots @ slopes[:, :6].reshape(-1, 2, 6)
-        state += np.linalg.lstsq(weighted.reshape(-1, 6), misses.ravel(), rcond=-1)[0]
-    rotation = cv2.Rodrigues(state[:3])[0]
-    in_front = (points @ rotation[2] + state[5] > 0).all()
-    return np.column_stack([rotation, state[3:] - rotation @ centre]) if in_front else None
+    points = keypoints - centre
+    problem = points, pixels[:, np.newaxis], np.asarray(camera.matrix, float), camera.distortion
+    solved, turn, shift = cv2.solvePnP(*problem, flags=cv2.SOLVEPNP_EPNP)
+    if not (solved and np.isfinite([turn, shift]).all()):
+        return None
+    _, turn, shift = cv2.solvePnP(*problem, turn, shift, useExtrinsicGuess=True)
+    rotation = cv2.Rodrigues(turn)[0]
+    in_front = (points @ rotation[2] + shift[2] > 0).all()
+    return np.column_stack([rotation, shift[:, 0] - rotation @ centre]) if in_front else None

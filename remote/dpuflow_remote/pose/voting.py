@@ -1,11 +1,12 @@
 """RANSAC voting: where the directions that an object's pixels give for each keypoint meet."""
 
-from typing import Tuple
-
 import numpy as np
 
 _TIGHT = 0.14
 """The tangent of the 8 degrees within which a pixel votes for a point, as in PVNet."""
+_REACH = 10
+"""In median angles. A ray that is further off is a stray, and has no weight."""
+_WIDEST = 1.2
 _HYPOTHESES = 64
 _REFINEMENTS = 3
 
@@ -14,7 +15,7 @@ class Rays:
     """`pixels` is (N, 2). `directions` is (K, N, 2), of any length; one of no length never votes."""
 
     def __init__(self, pixels: np.ndarray, directions: np.ndarray) -> None:
-        x, y = pixels.T
+        self._pixels = x, y = np.ascontiguousarray(pixels.T)
         lengths = np.maximum(np.hypot(directions[..., 0], directions[..., 1]), np.float32(1e-12))
         dx, dy = directions[..., 0] / lengths, directions[..., 1] / lengths
         # Times a point (x, y, 1), these give how far it lies along each ray, and how far beside it.
@@ -25,8 +26,8 @@ class Rays:
         """For (K, H, 3) homogeneous points, whether each of the N pixels points at each."""
         return np.abs(points @ self._beside) < np.float32(tangent) * (points @ self._along)
 
-    def meet(self, random: np.random.RandomState) -> Tuple[np.ndarray, np.ndarray]:
-        """The K keypoints, and the inverse of each one's covariance up to a common factor."""
+    def meet(self, random: np.random.RandomState) -> np.ndarray:
+        """The K keypoints."""
         count, _, pixels = self._beside.shape
         first, second = (self._beside[..., own] for own in random.randint(pixels, size=(2, _HYPOTHESES)))
         crossings = np.cross(first, second, axis=1).transpose(0, 2, 1)
@@ -34,23 +35,30 @@ class Rays:
         best = self.votes(crossings).sum(axis=2).argmax(axis=1)
         points = crossings[np.arange(count), best, :2]
         for _ in range(_REFINEMENTS):
-            points, certainty = self._refined(points)
-        return points, certainty
+            points = self._refined(points)
+        return points
 
-    def _refined(self, points: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
-        """Least squares on the angles, with Tukey's weights."""
+    def _refined(self, points: np.ndarray) -> np.ndarray:
+        """One Gauss-Newton step on the angles, with Tukey's weights.
+
+        Least squares on the distances from the rays would draw the points towards the object, and so make
+        it seem farther away.
+        """
         start = homogeneous(points)
-        along, beside = np.maximum(start @ self._along, 1e-6), start @ self._beside
-        weights = np.maximum(1 - np.square(beside / (2 * _TIGHT * along)), 0) ** 2
+        angles = np.arctan2(start @ self._beside, start @ self._along)
+        x, y = (start[:, :, axis, np.newaxis] - self._pixels[axis] for axis in (0, 1))
+        across, squares = np.concatenate([-y, x], axis=1), x * x + y * y + np.float32(1e-6)
+        reach = np.clip(_REACH * np.median(np.abs(angles), axis=2, keepdims=True), _TIGHT, _WIDEST)
+        weights = np.maximum(1 - np.square(angles / reach), 0) ** 2
         # A ray says little about a point that lies right by its pixel.
-        weights /= np.square(along) + np.square(along).mean(axis=2, keepdims=True) / 4
-        weighted = self._beside[:, :2] * weights
-        certainty = weighted @ self._beside[:, :2].transpose(0, 2, 1)
-        # Parallel rays meet nowhere, so the matrix needs a little more to have an inverse.
-        certainty = certainty + (1e-5 * np.trace(certainty, axis1=1, axis2=2) + 1e-12)[
-            :, None, None
-        ] * np.eye(2)
-        return points - np.linalg.solve(certainty, weighted @ beside.transpose(0, 2, 1))[..., 0], certainty
+        weighted = across * (weights / (squares + squares.mean(axis=2, keepdims=True) / 16))
+        normal = weighted @ (across / squares).transpose(0, 2, 1)
+        # Rays from one side hardly tell how far off a point is, so the step needs damping.
+        damping = 1e-5 * np.trace(normal, axis1=1, axis2=2).reshape(-1, 1, 1) + 1e-12
+        return (
+            points
+            - np.linalg.solve(normal + damping * np.eye(2), weighted @ angles.transpose(0, 2, 1))[..., 0]
+        )
 
 
 def homogeneous(points: np.ndarray) -> np.ndarray:
