@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
+import scipy
 
 from dpuflow.model import Arrays
 from dpuflow.pose.mesh import Mesh
@@ -29,7 +29,9 @@ def make_codebook(
 ) -> Arrays:
     """`run` is the encoder. Each mesh gets `views` x `turns` codes, in the order of "rotations"."""
     viewpoints = _viewpoints(views)
-    spins = Rotation.from_rotvec(np.outer(np.arange(turns) * 2 * np.pi / turns, (0, 0, 1))).as_matrix()
+    spins = scipy.spatial.transform.Rotation.from_rotvec(
+        np.outer(np.arange(turns) * 2 * np.pi / turns, (0, 0, 1))
+    ).as_matrix()
     tables = {"rotations": (spins @ viewpoints[:, None]).reshape(-1, 3, 3).astype(np.float32)}
     for label, mesh in enumerate(meshes):
         renderer, codes = Renderer(mesh), list[np.ndarray]()
@@ -54,7 +56,7 @@ def _viewpoints(count: int) -> np.ndarray:
     """Rotations that look from points spread evenly over a sphere, along Fibonacci's spiral."""
     steps = np.arange(count)
     angles = np.column_stack([steps * _GOLDEN_ANGLE, np.arccos(1 - (2 * steps + 1) / count)])
-    return Rotation.from_euler("zy", angles).as_matrix()
+    return scipy.spatial.transform.Rotation.from_euler("zy", angles).as_matrix()
 
 
 def _turned_views(

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from dpuflow.pose.mesh import Mesh
 from dpuflow.pose.render import Renderer
@@ -30,7 +30,7 @@ class Errors(NamedTuple):
 class Judge:
     def __init__(self, mesh: Mesh) -> None:
         self._points, self._renderer = mesh.vertices, Renderer(mesh)
-        self._tree = KDTree(mesh.vertices)
+        self._tree = scipy.spatial.KDTree(mesh.vertices)
 
     def errors(
         self, estimate: np.ndarray, truth: np.ndarray, matrix: np.ndarray, scene: np.ndarray

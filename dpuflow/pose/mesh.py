@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy  # It loads scipy.spatial, which is slow to import, on first use.
 from dpuflow_remote.optics import MILLIMETRES
-from scipy.spatial import ConvexHull, KDTree
-from scipy.spatial.distance import cdist
 
 from dpuflow.errors import InputError, suggestion
 
@@ -42,18 +41,22 @@ class Mesh:
         """The vertices that can touch a bounding box. Joggling lets a flat mesh through."""
         if len(self.vertices) < 5:
             return self.vertices
-        return self.vertices[ConvexHull(self.vertices - self.centre, qhull_options="QJ").vertices]
+        return self.vertices[
+            scipy.spatial.ConvexHull(self.vertices - self.centre, qhull_options="QJ").vertices
+        ]
 
     @cached_property
     def diameter(self) -> float:
         """The largest distance between two vertices."""
         points = self.hull - self.centre
-        gaps, opposite = KDTree(points).query(-points)
+        gaps, opposite = scipy.spatial.KDTree(points).query(-points)
         squares, best = np.square(points).sum(1), np.linalg.norm(points - points[opposite], axis=1).max()
         # |p - q|^2 = 2|p|^2 + 2|q|^2 - |p + q|^2, so few points can be an end of a longer pair.
         ends = points[2 * squares + 2 * squares.max() - gaps**2 > best**2 * (1 + 1e-9)]
         for start in range(0, len(ends), _ROWS_AT_ONCE):
-            best = max(best, cdist(ends[start : start + _ROWS_AT_ONCE], ends[start:]).max())
+            best = max(
+                best, scipy.spatial.distance.cdist(ends[start : start + _ROWS_AT_ONCE], ends[start:]).max()
+            )
         return float(best)
 
     def keypoints(self, count: int) -> np.ndarray:
