@@ -16,7 +16,7 @@ from dpuflow.quantizer.survey import Sample
 _MOST_PIXELS = 1024
 _BEST_DB = 99.0
 POOR_DB = 6.0
-"""Below this the error is half the signal. Good builds of hard models keep 10 dB in their worst layer."""
+"""Below this the error is half the signal. Good builds of hard models keep 8 dB in their worst layer."""
 
 
 @dataclass(frozen=True)
