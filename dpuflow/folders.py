@@ -1,18 +1,22 @@
-"""Output folders that appear whole or not at all, and that never swallow a user's file."""
+"""Output files and folders that appear whole or not at all, and that never swallow a user's file."""
 
 import hashlib
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+
+import numpy as np
 
 from dpuflow.errors import InputError
 
 Ownership = Callable[[Path], Collection[str]]
 """Names the entries of a folder that an earlier run of the same command wrote."""
+TENSORS_OPENING = rb"(?s)PK\x03\x04.{26}(in|out)/"
+"""An .npz whose first array is named as dpuflow names them."""
 
 
 def sha256_of(path: Path) -> str:
@@ -41,7 +45,7 @@ def check_replaceable(folder: Path, owned: Ownership) -> None:
 
 
 def check_replaceable_file(path: Path, opening: bytes, content: str) -> None:
-    """A file may be replaced if it is empty, or starts as the pattern `opening` says."""
+    """Asked before the work. A file may be replaced if it is empty, or starts as the pattern `opening`."""
     try:
         if path.is_dir():
             raise InputError(f"{path}: is a folder; give a file's name")
@@ -50,8 +54,34 @@ def check_replaceable_file(path: Path, opening: bytes, content: str) -> None:
                 start = file.read(512)
             if start and not re.match(opening, start):
                 raise InputError(f"{path}: holds something other than {content}; choose another name")
+        elif path.exists():
+            return  # a pipe, or /dev/null
+        nearest = next(folder for folder in path.resolve().parents if folder.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise InputError(f"{path}: cannot write here")
     except OSError as error:
         raise InputError(f"{path}: cannot write here: {error.strerror}") from error
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path, which becomes `path` if the block ends well."""
+    try:
+        if path.exists() and not path.is_file():  # a pipe, or /dev/null
+            yield path
+            return
+        final = path.resolve()
+        final.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".dpuflow-", dir=final.parent) as scratch:
+            yield Path(scratch, final.name)
+            Path(scratch, final.name).replace(final)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write here: {error.strerror}") from error
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    with writing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
 
 
 @contextmanager

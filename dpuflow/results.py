@@ -23,7 +23,7 @@ Kind = Literal["measured", "simulated", "estimated"]
 PHASES = ("decode", "preprocess", "inference", "host", "postprocess")
 Scope = Literal["board", "module", "chip", "cpu", "unknown"]
 """What the summed rails feed: the whole board, a module without its carrier, a chip, or a PC's CPU."""
-Fault = Literal["interrupted", "link", "aborted", "disk_full", "unreadable_image", "busy", "board"]
+Fault = Literal["interrupted", "link", "aborted", "disk_full", "unreadable_image", "busy", "refused", "board"]
 Positive = Annotated[float, Field(gt=0)]
 
 
@@ -196,7 +196,7 @@ def read_result(path: str | Path) -> Result:
     path = Path(path)
     try:
         document = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is not valid JSON: {error}") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{path}: is not a result of `dpuflow bench`")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dpuflow.cli.access import HOST_HELP, HostKey, Overlay, ProfileOption, Sudo, terminal
+from dpuflow.cli.access import HOST_HELP, HostKey, Overlay, ProfileOption, Sudo, clock, terminal
 from dpuflow.cli.console import Json, console, print_json
 from dpuflow.cli.eval import BuildFolder, Confidence, Limit, Nms
 from dpuflow.errors import InputError
@@ -26,7 +26,7 @@ def command(
     streams: Annotated[str, typer.Option(metavar="1,2,4,8", help="One pass for each number.")] = "1",
     output: Annotated[
         Path | None,
-        typer.Option("-o", "--output", help="The result file. By default, a new one named by date."),
+        typer.Option("-o", "--output", help="The result file. By default, named by host and date."),
     ] = None,
     detections: Annotated[
         Path | None, typer.Option(help="Write the board's detections here, in COCO's results format.")
@@ -56,8 +56,10 @@ def command(
     if not re.fullmatch(r"[\s,]*(\d{1,9}([\s,]+|$))+", streams, re.ASCII):
         raise InputError(f"--streams takes numbers with commas between them, as in 1,2,4; got '{streams}'")
     build = open_build(folder)
-    name = short_name(build.manifest.name, build.manifest.board.name, build.manifest.precision)
-    output = output or Path(f"{name}-{time.strftime('%Y%m%d-%H%M%S')}.json")
+    name = short_name(build.manifest.name, build.manifest.precision)
+    output = output or Path(
+        f"{name}-{short_name(on.removeprefix('ssh://'))}-{time.strftime('%Y%m%d-%H%M%S')}.json"
+    )
     options = {"overlay": overlay, "max_performance": max_performance}
     try:
         with terminal(profile=board, sudo=sudo, host_key=host_key, **options) as (access, progress):
@@ -112,6 +114,7 @@ def _show(result: "Result") -> None:
         "FPS per W": "fps_per_watt",
     }
     rows |= {title: [getattr(run.power, key, None) for run in runs] for title, key in power.items()}
+    table.add_row("CPU threads each", *(str(run.threads_per_worker) for run in runs))
     table.add_row("Frames", *(str(run.frames) for run in runs))
     for title, values in rows.items():
         if any(value is not None for value in values):
@@ -119,6 +122,11 @@ def _show(result: "Result") -> None:
     screen.print(table)
     metered = next((run.power for run in runs if run.power), None)
     lines = [f"Power ({metered.scope}): {', '.join(metered.rails)}" if metered else "Power: no reading"]
+    place = f" ({system.model})" if system.model else ""
+    lines.append(f"CPU: {system.cpu_cores} x {system.machine}{clock(system.cpu_mhz)}{place}")
+    if dpu := system.dpu:
+        lines.append(f"DPU: {dpu.cores} x {dpu.fingerprint}{clock(dpu.clock_mhz)}")
+    lines.append("FPS counts decoding the files, and latency does not. Neither counts the warm-up.")
     if accuracy := result.accuracy:
         scores = ", ".join(f"{key.upper()} {value:.2f}" for key, value in accuracy.scores.items())
         lines.append(f"{scores} on {accuracy.images} pictures ({accuracy.kind})")

@@ -100,7 +100,7 @@ def _check_outputs(output: Path | None, junit: Path | None) -> None:
 
 def _write(checks: list["Check"], output: Path | None, junit: Path | None) -> None:
     from dpuflow.build.checking import reports
-    from dpuflow.evaluation.outputs import writing
+    from dpuflow.folders import writing
 
     if output:
         with writing(output) as scratch:

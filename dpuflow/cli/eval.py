@@ -50,7 +50,8 @@ def command(
     from dpuflow.build import open_build
     from dpuflow.evaluation import evaluate
     from dpuflow.evaluation.layers import check_comparable, compare_layers
-    from dpuflow.evaluation.outputs import check_detections_file, writing
+    from dpuflow.evaluation.outputs import check_detections_file
+    from dpuflow.folders import writing
     from dpuflow.images import find_images
 
     build, thresholds = open_build(folder), Thresholds(confidence, nms, limit)

@@ -28,11 +28,13 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Shows an xmodel's target, subgraphs and tensors, and what each layer costs."""
+    from dpuflow.folders import check_replaceable_file
     from dpuflow.xmodel import read_programs
     from dpuflow.xmodel.file import Device, reading
 
     if timeline:
         check_output(timeline, ".json", xmodel)
+        check_replaceable_file(timeline, rb'{"traceEvents"', "a timeline")
     with reading(xmodel) as model:
         subgraphs: list[Record] = [
             {"name": part.name, "device": part.device, "operators": Counter(op.type for op in part.ops)}
@@ -85,7 +87,7 @@ def _totals(entries: list[Record], programs: list["Program"], clock: int) -> Rec
 
 def _write_timeline(path: Path, programs: list["Program"]) -> None:
     from dpuflow.dpu.timing.trace import trace_events
-    from dpuflow.evaluation.outputs import writing
+    from dpuflow.folders import writing
 
     with writing(path) as scratch:
         scratch.write_text(json.dumps({"traceEvents": list(trace_events(programs))}), encoding="utf-8")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dpuflow.cli.access import HOST_HELP, HostKey, Overlay, ProfileOption, Sudo, terminal
+from dpuflow.cli.access import HOST_HELP, HostKey, Overlay, ProfileOption, Sudo, clock, terminal
 from dpuflow.cli.console import Json, console, print_json
 from dpuflow.errors import CheckFailed
 
@@ -47,8 +47,8 @@ def _show(found: "Probe") -> None:
     rows = {
         "Board": system.model + (" (virtual)" if system.virtual else ""),
         "System": system.os,
-        "CPU": f"{system.cpu_cores} x {system.machine}{_clock(system.cpu_mhz)}",
-        "DPU": f"{dpu.cores} x {dpu.fingerprint}{_clock(dpu.clock_mhz)}" if dpu else "",
+        "CPU": f"{system.cpu_cores} x {system.machine}{clock(system.cpu_mhz)}",
+        "DPU": f"{dpu.cores} x {dpu.fingerprint}{clock(dpu.clock_mhz)}" if dpu else "",
         "Jetson": ", ".join(f"{key} {value}" for key, value in found.jetson.items()),
         "Software": ", ".join(f"{name} {version}" for name, version in found.versions.items()),
         "C compiler": "yes" if found.compiler else "no",
@@ -62,7 +62,3 @@ def _show(found: "Probe") -> None:
         if value:
             table.add_row(title, value)
     console().print(table)
-
-
-def _clock(mhz: float | None) -> str:
-    return f" at {mhz:g} MHz" if mhz else ""

@@ -45,9 +45,10 @@ def command(
     from dpuflow.build import open_build
     from dpuflow.deployment import open_on_board
     from dpuflow.evaluation import open_model
-    from dpuflow.evaluation.outputs import check_dump_file, write_arrays
+    from dpuflow.evaluation.outputs import check_dump_file
     from dpuflow.evaluation.running import Predictor, dpu_edges, find_sources, run_sources
     from dpuflow.evaluation.view import choose_view
+    from dpuflow.folders import write_arrays
     from dpuflow.images import read_image
 
     build, sources = open_build(folder), find_sources(inputs)

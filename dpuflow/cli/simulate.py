@@ -20,7 +20,7 @@ def command(
     """Executes the machine code of every DPU subgraph bit for bit, and checks it for races."""
     from dpuflow.dpu.simulator import simulate
     from dpuflow.dpu.tensor_file import read_inputs
-    from dpuflow.evaluation.outputs import write_arrays
+    from dpuflow.folders import TENSORS_OPENING, check_replaceable_file, write_arrays
     from dpuflow.xmodel import read_programs
 
     programs = read_programs(xmodel)
@@ -29,6 +29,7 @@ def command(
     if programs[0].target.isa != 1:
         raise InputError(f"{xmodel}: it is for {programs[0].target.name}, and only ISA1 can be simulated")
     check_output(output, ".npz", xmodel, inputs)
+    check_replaceable_file(output, TENSORS_OPENING, "a dump of tensors")
     given = read_inputs(inputs, [port.tensor for program in programs for port in program.inputs])
     try:
         results = {name: value for program in programs for name, value in simulate(program, given).items()}

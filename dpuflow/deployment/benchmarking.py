@@ -1,7 +1,6 @@
 """The function behind `dpuflow bench`."""
 
 import json
-import os
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
@@ -16,10 +15,11 @@ from dpuflow.deployment.recording import Recording
 from dpuflow.deployment.session import open_session
 from dpuflow.errors import DpuflowError, InputError
 from dpuflow.evaluation.accuracy import FOR_SCORING
-from dpuflow.evaluation.outputs import check_detections_file, writing
+from dpuflow.evaluation.outputs import check_detections_file
 from dpuflow.evaluation.tasks import task_of
+from dpuflow.folders import check_replaceable_file, writing
 from dpuflow.progress import Progress, silent
-from dpuflow.results import Problem, Result, read_result
+from dpuflow.results import FORMAT, Problem, Result
 
 MOST_STREAMS = 64
 
@@ -30,7 +30,7 @@ class Incomplete(DpuflowError):
     def __init__(self, message: str, result: Result) -> None:
         super().__init__(message)
         self.result = result
-        if result.problem and result.problem.fault == "unreadable_image":
+        if result.problem and result.problem.fault in ("unreadable_image", "refused"):
             self.exit_status = InputError.exit_status
 
 
@@ -61,7 +61,7 @@ def bench(
     if not streams or not all(1 <= own <= MOST_STREAMS for own in streams):
         raise InputError(f"each number of streams goes from 1 to {MOST_STREAMS}; got {list(streams)}")
     if output:
-        _check_result_file(Path(output))
+        check_replaceable_file(Path(output), rb'{\s*"format":\s*"%b"' % FORMAT.encode(), "a result")
     if detections:
         check_detections_file(Path(detections), build)
         if output and Path(output).resolve() == Path(detections).resolve():
@@ -81,7 +81,7 @@ def bench(
         # A refusal in a later pass, as for a batch that does not fit, must not cost the earlier ones.
         if not recording.has_frames:
             raise
-        problem = Problem(fault="board", message=str(error))
+        problem = Problem(fault="refused" if isinstance(error, InputError) else "board", message=str(error))
     except KeyboardInterrupt:
         problem = Problem(fault="interrupted", message="interrupted by Ctrl-C")
     result = recording.result(problem, access.max_performance)
@@ -104,25 +104,6 @@ def _unreadable(paths: list[Path]) -> Problem | None:
     return Problem(
         fault="unreadable_image", message=f"{shown}: not a picture, or a damaged one, and left out"
     )
-
-
-def _check_result_file(path: Path) -> None:
-    """Before the run, so that its figures are not lost for want of a place."""
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; give a file's name")
-    if path.is_file() and path.stat().st_size and not _holds_result(path):
-        raise InputError(f"{path}: holds something other than a result; choose another name")
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    if not path.exists() and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"{path}: cannot write here")
-
-
-def _holds_result(path: Path) -> bool:
-    try:
-        read_result(path)
-    except InputError:
-        return False
-    return True
 
 
 def _save(result: Result, path: Path) -> Path:

@@ -1,6 +1,7 @@
 """What a board is, whether it is ready, and a profile for it."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Literal
@@ -10,9 +11,9 @@ from dpuflow.deployment import messages
 from dpuflow.deployment.access import USUAL_ACCESS, Access
 from dpuflow.deployment.session import open_session
 from dpuflow.errors import InputError
-from dpuflow.evaluation.outputs import writing
+from dpuflow.folders import writing
 from dpuflow.progress import silent
-from dpuflow.settings import validated
+from dpuflow.settings import read_text, validated
 
 Device = Literal["dpu", "jetson", "cpu"]
 _NEEDED = {"dpu": ("vart", "xir"), "jetson": ("tensorrt",), "cpu": ("onnxruntime",)}
@@ -26,6 +27,10 @@ _JETSONS = {
 }
 """A word of the module's name, and the profile with its precisions. An Orin Nano is an Orin."""
 _HEADING = "# Written by `dpuflow probe`.\n"
+_AS_WRITTEN = re.compile(
+    re.escape(_HEADING)
+    + r'((description = ".*"|(version|fingerprint|cores|clock_mhz|pynq|precisions) = [^#\n]*|\[\w+]|)\n)*'
+)
 
 
 class Probe(messages.Facts):
@@ -37,8 +42,10 @@ class Probe(messages.Facts):
     def write_profile(self, path: Path) -> None:
         if path.suffix != ".toml":
             raise InputError(f"{path}: the name of a profile must end in .toml")
-        if path.is_file() and not path.read_bytes().startswith(_HEADING.encode()):
-            raise InputError(f"{path}: was not written by `dpuflow probe`; choose another name")
+        if path.is_file() and not _AS_WRITTEN.fullmatch(read_text(path)):
+            raise InputError(
+                f"{path}: was not written by `dpuflow probe`, or has lines of your own; choose another name"
+            )
         description = self.system.model + (" (a virtual board)" if self.system.virtual else "")
         lines = [_HEADING + "version = 1", _setting("description", description), "", f"[{self.device}]"]
         lines += [_setting(key, value) for key, value in self._device_table().items() if value is not None]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dpuflow.errors import InputError
-from dpuflow.evaluation.outputs import writing
+from dpuflow.folders import writing
 from dpuflow.report.page import HTML_START, as_html
 from dpuflow.report.sources import Source, gather
 from dpuflow.report.tables import CSV_START, MARKDOWN_START, as_csv, as_markdown

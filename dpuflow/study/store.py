@@ -17,8 +17,7 @@ from dpuflow.build.folder import built_files
 from dpuflow.demo.pictures import LABELS, write_pictures
 from dpuflow.demo.showcase import CALIBRATION_SEEDS
 from dpuflow.errors import InputError
-from dpuflow.evaluation.outputs import writing
-from dpuflow.folders import replacing
+from dpuflow.folders import replacing, writing
 from dpuflow.report.study_record import FILE, read_study_record
 from dpuflow.study.format import Data
 

@@ -78,6 +78,7 @@ def test_a_cpu_build_is_measured_and_only_changes_are_uploaded(pc, on_cpu, label
 
 
 def test_a_dpu_build_on_this_machine_is_an_estimate(cli, detector, labels, tmp_path):
+    needs.program("cc", "gcc")
     outcome = cli(
         "bench",
         detector,
@@ -92,7 +93,7 @@ def test_a_dpu_build_on_this_machine_is_an_estimate(cli, detector, labels, tmp_p
     )
     assert outcome.status == 0, outcome.stderr
     assert "The figures are estimated" in outcome.stdout
-    result, speed = read_result(*tmp_path.glob("*.json")), open_build(detector).manifest.summary.speed
+    result, speed = read_result(*tmp_path.glob("*-local-*.json")), open_build(detector).manifest.summary.speed
     assert kinds(result) == {"estimated", "simulated"}
     assert result.accuracy.scores["ap"] == evaluate(detector, labels.parent, labels).scores["ap"]
     one, crowd = result.runs
@@ -158,6 +159,7 @@ def test_a_jetsons_streams_are_one_batch(boards, labels, tmp_path):
         (("--streams", "0"), "from 1 to 64"),
         (("-o", "notes.json"), "something other than a result"),
         (("-o", "notes.json/r.json"), "cannot write here"),
+        (("--detections", "notes.json/d.json"), "cannot write here"),
         (("--detections", "d.json"), "need --labels"),
         (("--detections", "d.json", "-o", "d.json"), "cannot hold both"),
         (("--overlay", "dpu.bit"), "not for `local`"),

@@ -88,3 +88,11 @@ def test_bad_input_is_named_and_nothing_is_lost(cli, detector, picture, argument
     assert done.status == 2
     assert cause in done.stderr
     assert (listing("."), listing("mine")) == (["mine"], ["bad.jpg", "bad.mp4", "good.jpg"])
+
+
+def test_a_dump_replaces_only_a_dump(cli, detector, labels):
+    command = ("run", detector, min(labels.parent.glob("*.jpg")), "--dump")
+    np.savez("weights.npz", mine=np.ones(1))
+    assert "holds something other" in cli(*command, "weights.npz").stderr
+    assert list(np.load("weights.npz")) == ["mine"]
+    assert [cli(*command, "dump.npz").status for _ in range(2)] == [0, 0]

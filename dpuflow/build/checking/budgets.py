@@ -50,7 +50,7 @@ class Budgets:
 def read_baseline(path: Path) -> Baseline:
     try:
         entries = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is not valid JSON: {error}") from error
     if not isinstance(entries, list):
         raise InputError(f"{path}: is not a result of `dpuflow check`")
