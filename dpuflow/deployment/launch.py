@@ -25,8 +25,10 @@ _SUPERVISOR = ("errors", "jetson", "power", "system", *(f"agent.{name}" for name
 _WAITING = b"dpuflow-waits-for-sources\n"
 _SUDO_PROMPT = b"dpuflow-sudo-asks"
 # Old versions of dropbear take a command of 1400 bytes at most, so the sources follow on standard input.
+# The working folder leaves the path, or a user's own json.py there would be imported, perhaps as root.
 _BOOT = (
-    f'import json,sys;print("{_WAITING.decode().strip()}",flush=True);'
+    "import sys;sys.path[:]=filter(None,sys.path);"
+    f'import json;print("{_WAITING.decode().strip()}",flush=True);'
     's=json.loads(sys.stdin.buffer.readline().decode());exec(s["dpuflow_remote.agent.boot"]);start(s)'
 )
 _PYNQ = "for f in /etc/profile.d/xrt_setup.sh /etc/profile.d/pynq_venv.sh; do [ ! -r $f ] || . $f; done"
@@ -78,7 +80,9 @@ def start_over_ssh(login: "Login", host: str, access: Access, startup: Sequence[
 
 def shell_command(startup: Sequence[str], as_root: bool) -> str:
     lines = [f"eval {shlex.quote(line)} </dev/null || exit" for line in startup]
-    script = "; ".join(["exec 2>&1", _PYNQ, *lines, f"exec python3 -c {shlex.quote(_BOOT)}"])
+    # A command gets no locale over SSH, and Python 3.6 then takes file names for ASCII.
+    python = f"LC_ALL=C.UTF-8 exec python3 -c {shlex.quote(_BOOT)}"
+    script = "; ".join(["exec 2>&1", _PYNQ, *lines, python])
     # PYNQ's scripts are written for bash.
     shell = '"$(command -v bash || echo sh)" -c "$0"'
     if not as_root:

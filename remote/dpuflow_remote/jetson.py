@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Dict, Iterator, Tuple
 
 from .errors import RunError
+from .system import text_of
 
 _RELEASE = "etc/nv_tegra_release"
 _MODES = "etc/nvpmodel.conf"
@@ -20,8 +21,8 @@ def facts(root: Path = Path("/")) -> Dict[str, str]:
     """What is known without being root. Empty on any other machine."""
     if not _is_jetson(root):
         return {}
-    found = {"module": _read(root / "proc/device-tree/model")}
-    release = re.search(r"R(\d+) .*?REVISION: ([\d.]+)", _read(root / _RELEASE))
+    found = {"module": text_of(root / "proc/device-tree/model")}
+    release = re.search(r"R(\d+) .*?REVISION: ([\d.]+)", text_of(root / _RELEASE))
     if release:
         found["l4t"] = ".".join(release.groups())
     try:
@@ -30,10 +31,18 @@ def facts(root: Path = Path("/")) -> Dict[str, str]:
         found["power_mode"] = "unknown"
     for device in (root / "sys/class/devfreq").glob("*"):
         for end in ("min", "max"):
-            hertz = _read(device / f"{end}_freq")
+            hertz = text_of(device / f"{end}_freq")
             if _GPU.search(device.name) and hertz.isdigit():
                 found[f"gpu_{end}_mhz"] = str(int(hertz) // 10**6)
     return {key: value for key, value in found.items() if value}
+
+
+def needed_environment(root: Path) -> Dict[str, str]:
+    """On JetPack 4, pip's NumPy 1.19.5 dies of an illegal instruction without this.
+
+    Users set it in ~/.bashrc, which stops early for a command that comes over SSH.
+    """
+    return {"OPENBLAS_CORETYPE": "ARMV8"} if re.search(r"\bR32\b", text_of(root / _RELEASE)) else {}
 
 
 @contextmanager
@@ -57,17 +66,10 @@ def _is_jetson(root: Path) -> bool:
     return (root / _RELEASE).exists() or (root / _MODES).exists()
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8", errors="replace").strip("\0\n ")
-    except OSError:
-        return ""
-
-
 def _fastest_mode(root: Path) -> int:
     """Numbers differ between modules. A module with no MAXN has its modes named by watts and cores."""
     modes = re.findall(
-        r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=(\S+?)\s*>", _read(root / _MODES), re.MULTILINE
+        r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=(\S+?)\s*>", text_of(root / _MODES), re.MULTILINE
     )
     if not modes:
         raise RunError(f"{root / _MODES} lists no power mode")

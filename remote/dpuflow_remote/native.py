@@ -19,6 +19,7 @@ from .kernels import Kernels
 from .plan import Arrays, Plan
 from .preprocess import Preprocessor
 from .segmentation.sampling import Taps
+from .system import usable_cores
 
 
 class _Taps(ctypes.Structure):
@@ -57,7 +58,7 @@ class NativeKernels(Kernels):
         super().__init__(plan)
         self.name = "c+openmp" if openmp else "c"
         self._library = library
-        self._threads = threads or os.cpu_count() or 1
+        self._threads = threads or usable_cores()
         for name, signature in _SIGNATURES.items():
             if hasattr(library, f"dpuflow_{name}"):
                 getattr(library, f"dpuflow_{name}").argtypes = signature

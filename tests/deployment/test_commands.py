@@ -31,8 +31,12 @@ def test_probe_writes_the_profile_of_the_real_dpu(cli, zynq, tmp_path):
     assert (board.target.fingerprint, board.cores, board.clock_mhz) == (RELEASE_2_5, 3, 300)
     assert [path.name for path in zynq.home.iterdir()] == [".ssh"]
 
-    write(tmp_path, {"mine.toml": "[dpu]"})
-    assert "was not written by" in cli("probe", "lab", "-o", "mine.toml").stderr
+    found, written = probe("lab"), (tmp_path / "lab.toml").read_text()
+    found.write_profile(tmp_path / "lab.toml")
+    for text in ("[dpu]", f'{written}[power]\nrails = ["ina226"]', f"{written}# the one by the window"):
+        write(tmp_path, {"mine.toml": text})
+        with pytest.raises(InputError, match="was not written by"):
+            found.write_profile(tmp_path / "mine.toml")
     zynq.add_tool("xdputil", "exit 134")
     outcome = cli("probe", "lab", "--json")
     assert (outcome.status, outcome.json()["ready"], "finds no DPU" in outcome.stderr) == (1, False, True)
@@ -41,7 +45,12 @@ def test_probe_writes_the_profile_of_the_real_dpu(cli, zynq, tmp_path):
 def test_probe_knows_a_jetson_and_obeys_a_profile(cli, boards, tmp_path):
     files = {"etc/nv_tegra_release": "# R32 (release), REVISION: 7.1,"} | sysfs.jetpack4(VDD_IN=5, VDD_GPU=1)
     board = boards("sshd", needs.python36(), files | sysfs.processor("NVIDIA Jetson Nano Developer Kit"))
+    blas = "import os; __version__ = os.environ['OPENBLAS_CORETYPE']"
+    write(board.folder, {"site/onnxruntime.py": blas})
+    # What lies in the home is no module.
+    write(board.home, {"json.py": "raise SystemExit", "tensorrt/notes.txt": ""})
     outcome = cli("probe", "lab", "-o", "nano.toml")
+    assert "ARMV8" in outcome.stdout
     assert (outcome.status, "cannot import tensorrt" in outcome.stderr) == (1, True)
     assert load_board("nano.toml").precisions == load_board("jetson-nano").precisions
 
@@ -123,7 +132,19 @@ def test_deploying_again_replaces_the_package_and_nothing_else(cli, pc, on_cpu, 
     assert {"app.py", "model.onnx"} & {path.name for path in (pc.home / name).iterdir()} == {"app.py"}
 
 
+def test_a_login_deploys_again_after_a_run_as_root(boards, split):
+    board = boards("dropbear", needs.python36(), {}, dpu=True, root_login=False)
+    access = Access(sudo=True, ask_secret=lambda _: PASSWORD)
+    package = board.seen(deploy(split, "lab", "modèle", access))
+    assert package.name == "modèle"
+    write(package, {"dpuflow_remote/__pycache__/model.cpython-36.pyc": "root's"})
+    (package / "model.xmodel").write_bytes(b"old")
+    deploy(split, "lab", "modèle", access)
+    assert (package / "model.xmodel").read_bytes() == (split / "model.xmodel").read_bytes()
+
+
 def test_a_package_runs_its_camera_example_without_dpuflow(cli, detector, labels, tmp_path, monkeypatch):
+    needs.program("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")
     assert cli("deploy", detector, "-o", "package").status == 0
     package, frames = tmp_path / "package", sorted(labels.parent.glob("*.jpg"))[:3]
     assert {"kernels.h", "kernels-aarch64.so"} <= {path.name for path in package.iterdir()}

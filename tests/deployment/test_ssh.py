@@ -130,6 +130,7 @@ def test_a_board_behind_a_gateway(boards, ssh_folder):
 
 @pytest.mark.parametrize("address", ["zcu", "Kria", "me@kria", "ssh://me@zcu:2200", "other"])
 def test_the_config_is_read_as_openssh_reads_it(ssh_folder, address):
+    needs.program("ssh", "openssh-client")
     extra = "Host zcu\r\n  HostName=192.0.2.7 # the lab\r\n  Port 2222\r\nHost Kria kria\r\n  user ubuntu"
     config = f'Include "{ssh_folder}/lab *"\nConnectTimeout 4\nHost *\n  User nobody'
     write(ssh_folder, {"lab 1": extra, "config": config})
@@ -145,6 +146,20 @@ def test_a_malformed_address_is_refused_without_repeating_it(address):
     with pytest.raises(InputError, match="a board's address") as refusal:
         resolve(address)
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("word", ["yes", "True"])
+def test_strict_checking_asks_nobody(pc, ssh_folder, word):
+    write(ssh_folder, {"config": f"{pc.config('lab')}StrictHostKeyChecking {word}", "known_hosts": ""})
+    with pytest.raises(InputError, match="is unknown"):
+        logs_in(confirm=pytest.fail)
+
+
+def test_a_server_that_signs_only_with_sha1_is_named(boards, tmp_path):
+    key = new_key(tmp_path / "rsa", "rsa")
+    boards("sshd", sys.executable, options=("-h", key, "-o", "HostKeyAlgorithms=ssh-rsa"))
+    with pytest.raises(InputError, match="only with SHA-1"):
+        logs_in()
 
 
 def test_a_board_without_python_says_so(pc):

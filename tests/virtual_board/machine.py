@@ -6,6 +6,7 @@ dropbear and sudo are the real programs, and no account or key of the machine is
 
 import json
 import os
+import secrets
 import shlex
 import shutil
 import signal
@@ -21,7 +22,8 @@ from tests.vart import device
 
 B4096 = 0x101000056010407
 USER, USER_ID = "petalinux", 23456
-PASSWORD = "pass 'word' $é"
+PASSWORD = f"pass 'word' $é {secrets.token_hex(16)}"
+"""It opens a root shell for anyone who can reach loopback, so nobody else may know it."""
 
 
 def write(root, files):
@@ -46,8 +48,9 @@ def wait_until(condition, seconds=30):
 class VirtualBoard:
     """`sysfs` is its made-up tree; with None it shows this machine's. Its home holds `disk_mb` at most."""
 
-    def __init__(self, server, python, sysfs=None, *, dpu=False, root_login=True, disk_mb=500):
-        if os.geteuid() or subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+    def __init__(self, server, python, sysfs=None, *, dpu=False, root_login=True, disk_mb=500, options=()):
+        unshare = [needs.program("unshare", "util-linux"), "--mount", "true"]
+        if os.geteuid() or subprocess.run(unshare, capture_output=True).returncode:
             needs.lacking("virtual boards need root, and the right to make a mount namespace")
         self.folder = Path(tempfile.mkdtemp(prefix="virtual-board-"))
         self.folder.chmod(0o755)
@@ -58,7 +61,9 @@ class VirtualBoard:
             self.port = placeholder.getsockname()[1]
         self._install_software(python, sysfs, dpu)
         self._write_accounts()
-        self._server = self._start(self._sshd() if server == "sshd" else self._dropbear(), disk_mb)
+        self._server = self._start(
+            [*(self._sshd() if server == "sshd" else self._dropbear()), *options], disk_mb
+        )
 
     @property
     def home(self):

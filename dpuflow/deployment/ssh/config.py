@@ -20,6 +20,7 @@ _ADDRESS = re.compile(
 _SETTING = re.compile(r"\s*(\w+)[\s=]+(.*)")
 _USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 _DEEPEST_INCLUDE = 16
+_SYNONYMS = {"true": "yes", "false": "no", "off": "no"}
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,16 @@ def resolve(address: str) -> Destination:
     if not 0 < port < 1 << 16:
         raise InputError(f"{name}: there is no port {port}")
     host, jumps = own["hostname"], own.get("proxyjump", "none")
+    strictness = own.get("stricthostkeychecking", "ask").lower()
     return Destination(
         host,
         port,
         own.get("user") or getpass.getuser(),
         own.get("hostkeyalias", host if port == 22 else f"[{host}]:{port}").lower(),
         [Path(os.devnull if file == "none" else file).expanduser() for file in known_hosts],
-        own.get("stricthostkeychecking", "ask").lower(),
+        _SYNONYMS.get(strictness, strictness),
         [Path(file).expanduser() for file in own.get("identityfile", _USUAL_KEYS)],
-        own.get("identitiesonly", "no").lower() == "yes",
+        own.get("identitiesonly", "no").lower() in ("yes", "true"),
         timeout,
         own.get("proxycommand"),
         [] if jumps.lower() == "none" else jumps.split(","),

@@ -68,7 +68,7 @@ def require_trusted(destination: Destination, key: PKey, access: Access) -> None
 
 
 def _consents(destination: Destination, key: PKey, access: Access) -> bool:
-    if access.host_key or destination.strictness in ("accept-new", "no", "off"):
+    if access.host_key or destination.strictness in ("accept-new", "no"):
         return True
     question = f"{destination.key_name} is unknown. Its host key is {key.fingerprint}. Trust it?"
     return destination.strictness != "yes" and access.confirm is not None and access.confirm(question)

@@ -11,6 +11,7 @@ from typing import Any
 import paramiko
 from paramiko import AuthenticationException, BadAuthenticationType, PKey, SSHException, Transport
 from paramiko.pkey import UnknownKeyType
+from paramiko.ssh_exception import IncompatiblePeer
 
 from dpuflow.deployment.access import Access, printable
 from dpuflow.deployment.ssh.config import Destination, resolve
@@ -54,6 +55,11 @@ def _log_in(destination: Destination, through: Transport | None, access: Access,
         return Login(transport, _authenticate(transport, destination, access))
     except (OSError, EOFError, SSHException) as error:
         cause = printable(getattr(error, "strerror", None) or str(error)) or "it closed the connection"
+        if isinstance(error, IncompatiblePeer):
+            cause += (
+                ". Its SSH server may sign only with SHA-1, as dropbear before 2020 does with an RSA key. "
+                "Give it an ECDSA host key, or a newer image"
+            )
         raise InputError(f"cannot log in to {destination.host}, port {destination.port}: {cause}") from error
 
 

@@ -30,7 +30,9 @@ for name in sys.argv[1:]:
         continue
     print("\\n" + json.dumps([name, str(version)]), flush=True)
 """
-_PYNQ_OVERLAY = "import sys, pynq_dpu; pynq_dpu.DpuOverlay(sys.argv[1])"
+_PYNQ_OVERLAY = (
+    "import sys; sys.path[:] = filter(None, sys.path); import pynq_dpu; pynq_dpu.DpuOverlay(sys.argv[1])"
+)
 
 
 class Busy(RunError):
@@ -119,5 +121,7 @@ def facts(root: Path, meter: Meter) -> Message:
 
 def module_versions() -> Dict[str, str]:
     """Imported in another process, since a broken library may take its process down."""
-    printed = subprocess.run([sys.executable, "-c", _VERSIONS, *_MODULES], stdout=subprocess.PIPE).stdout
+    command = [sys.executable, "-c", _VERSIONS, *_MODULES]
+    # In the home, a folder named vart or tensorrt would pass for the module.
+    printed = subprocess.run(command, stdout=subprocess.PIPE, cwd="/").stdout
     return dict(json.loads(line.decode()) for line in printed.splitlines() if line.startswith(b'["'))

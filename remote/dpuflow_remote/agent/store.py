@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,10 @@ from ..errors import RunError
 LISTING_FILE = "package.json"
 PACKAGE_FORMAT = "dpuflow-package"
 _INCOMING = ".dpuflow-incoming"
+KEPT_BYTES = 1 << 30
+"""Of images that the present run does not use."""
+SPARE_BYTES = 1 << 28
+"""Such images also make way until this much of the disk is free."""
 
 
 def _sha256(path: Path) -> str:
@@ -22,6 +27,13 @@ def _sha256(path: Path) -> str:
         for block in iter(lambda: file.read(1 << 20), b""):
             digest.update(block)
     return digest.hexdigest()
+
+
+def _free_bytes(folder: Path) -> float:
+    """A root file system in RAM reports no size at all."""
+    volume = os.statvfs(str(folder))
+    blocks = volume.f_bavail if os.geteuid() else volume.f_bfree
+    return volume.f_frsize * blocks if volume.f_blocks else float("inf")
 
 
 def package_files(folder: Path) -> Set[str]:
@@ -57,9 +69,24 @@ class Upload:
         if is_package:
             self._refuse_to_overwrite()
         self.discard()
+        needed = sum(files[name][1] for name in self.wanted)
+        if not is_package and folder.is_dir():
+            self._prune(needed)
         if self.wanted:
             (folder / _INCOMING).mkdir(parents=True)
-            self._require_room(sum(files[name][1] for name in self.wanted))
+            self._require_room(needed)
+
+    def _prune(self, needed: int) -> None:
+        """Those that were uploaded first go first."""
+        names = [path.name for path in self.folder.iterdir() if re.fullmatch("[0-9a-f]{64}", path.name)]
+        unused = {name: (self.folder / name).stat() for name in names if name not in self._files}
+        held = sum(own.st_size for own in unused.values())
+        excess = max(held - KEPT_BYTES, needed + SPARE_BYTES - _free_bytes(self.folder))
+        for name in sorted(unused, key=lambda name: unused[name].st_mtime):
+            if excess <= 0:
+                return
+            (self.folder / name).unlink()
+            excess -= unused[name].st_size
 
     def _refuse_to_overwrite(self) -> None:
         for name in self.wanted:
@@ -70,9 +97,8 @@ class Upload:
                 )
 
     def _require_room(self, needed: int) -> None:
-        volume = os.statvfs(str(self.folder))
-        free = volume.f_frsize * (volume.f_bavail if os.geteuid() else volume.f_bfree)
-        if volume.f_blocks and needed > free:
+        free = _free_bytes(self.folder)
+        if needed > free:
             self.discard()
             cause = f"{needed / 1e6:.1f} MB must go into {self.folder}, and {free / 1e6:.1f} MB are free"
             raise OSError(errno.ENOSPC, cause)
@@ -96,7 +122,8 @@ class Upload:
     def commit(self) -> None:
         if self._arrived:
             for name in self._earlier - set(self._files):
-                with suppress(FileNotFoundError):
+                # A run as root leaves bytecode that the login cannot remove. Python sees that it is old.
+                with suppress(OSError if name.endswith(".pyc") else FileNotFoundError):
                     (self.folder / name).unlink()
         # With the listing first, a package that is cut off here is still known as ours.
         for name in sorted(self._arrived, key=lambda name: name != LISTING_FILE):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Optional
 
 from ..errors import RunError
-from ..jetson import max_performance
+from ..jetson import max_performance, needed_environment
 from ..power import open_meter
 from ..system import system_root
 from . import board
@@ -39,6 +39,8 @@ class Supervisor:
         self.patience = request["patience"]
         if request["lock"]:
             self._undo.enter_context(board.lock(self._root))
+        for name, value in needed_environment(self._root).items():
+            os.environ.setdefault(name, value)
         self._meter = open_meter(self._root, request["rails"])
         if request["overlay"]:
             board.load_overlay(self._root, request["overlay"])
