@@ -7,13 +7,14 @@ from pathlib import Path
 
 from dpuflow.errors import InputError
 from dpuflow.evaluation.classes import match_classes
-from dpuflow.evaluation.dataset import Dataset, Picture, Truth
+from dpuflow.evaluation.dataset import MAX_LABEL_BYTES, Dataset, Picture, Truth
 from dpuflow.evaluation.pairing import pair_pictures
 from dpuflow.images import IMAGE_SUFFIXES, find_images
-from dpuflow.settings import read_text
+from dpuflow.settings import check_size, read_text
 
 _PICTURE = rf".+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
 _CLASS_COLUMNS = ("label", "class", "category")
+_LONGEST_LINE = 4096
 
 
 def read_classes(labels: Path, images: Path, classes: Sequence[str]) -> Dataset:
@@ -46,10 +47,13 @@ def _folders(labels: Path) -> list[tuple[str, str]]:
 
 
 def _lines(labels: Path) -> list[tuple[str, str]]:
+    check_size(labels, MAX_LABEL_BYTES)
     entries, header = list[tuple[str, str]](), list[str]()
     for number, line in enumerate(read_text(labels).splitlines(), 1):
+        if len(line) > _LONGEST_LINE:
+            raise InputError(f"{labels}, line {number}: has more than {_LONGEST_LINE} characters")
         cells = [cell.strip() for cell in _cells(line.strip(" "))]
-        if not any(cells) or line.startswith("#"):
+        if not any(cells) or line.lstrip().startswith("#"):
             continue
         pictures = [cell for cell in cells if re.fullmatch(_PICTURE, cell, re.IGNORECASE)]
         if not pictures and not entries:

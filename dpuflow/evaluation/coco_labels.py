@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeFloat
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from dpuflow.errors import InputError
 from dpuflow.evaluation.classes import match_classes
 from dpuflow.evaluation.coco_masks import Rle, labelled_mask
-from dpuflow.evaluation.dataset import Dataset, Picture, Truth
+from dpuflow.evaluation.dataset import MAX_LABEL_BYTES, Dataset, Picture, Truth
 from dpuflow.evaluation.pairing import pair_pictures
-from dpuflow.settings import read_text, validated
+from dpuflow.settings import check_size, read_text, validated
+
+_Position = Annotated[float, Field(gt=-1e9, lt=1e9)]
+_Length = Annotated[float, Field(ge=0, lt=1e9)]
 
 
 class _Entry(BaseModel):
@@ -30,7 +33,7 @@ class _Image(_Entry):
 class _Annotation(_Entry):
     image_id: int | str
     category_id: int
-    bbox: tuple[float, float, NonNegativeFloat, NonNegativeFloat]
+    bbox: tuple[_Position, _Position, _Length, _Length]
     iscrowd: Annotated[bool, BeforeValidator(lambda value: value or False)] = False
     segmentation: Any = None
 
@@ -80,6 +83,7 @@ def _mask(entry: _Annotation, image: _Image, path: Path) -> Rle:
 
 
 def _parse(path: Path) -> _Instances:
+    check_size(path, MAX_LABEL_BYTES)
     try:
         document = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:

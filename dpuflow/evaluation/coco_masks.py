@@ -1,5 +1,6 @@
 """Objects' masks in COCO's run-length encoding."""
 
+import re
 from typing import Annotated, Any
 
 import numpy as np
@@ -32,12 +33,24 @@ def labelled_mask(segmentation: object, width: int | None, height: int | None) -
         raise ValueError("has a segmentation that is neither polygons nor run lengths") from error
     if isinstance(shape, list):
         return _from_polygons(shape, width, height)
-    if shape.size != (height, width) or (
-        isinstance(shape.counts, list) and sum(shape.counts) != width * height
-    ):
+    # COCO's own code never ends on runs that stop short.
+    lengths = _run_lengths(shape.counts) if isinstance(shape.counts, str) else shape.counts
+    if shape.size != (height, width) or sum(lengths) != width * height or min(lengths) < 0:
         raise ValueError(f"has run lengths that do not fit its {width}x{height} picture")
     runs = {"size": [height, width], "counts": shape.counts}
     return runs if isinstance(shape.counts, str) else _as_text(rle.frPyObjects(runs, height, width))
+
+
+def _run_lengths(text: str) -> list[int]:
+    """Signed numbers in groups of five bits. From the fourth on, each is relative to the last but one."""
+    lengths: list[int] = []
+    for digits in re.findall("[P-o]*[0-O]", text):
+        if len(digits) > 6:
+            raise ValueError("has a run that is longer than any picture")
+        value = sum(((ord(digit) - 48) & 31) << 5 * place for place, digit in enumerate(digits))
+        value -= ((ord(digits[-1]) - 48) & 16) << (5 * len(digits) - 4)
+        lengths.append(value + (lengths[-2] if len(lengths) > 2 else 0))
+    return lengths
 
 
 def _from_polygons(polygons: list[list[float]], width: int, height: int) -> Rle:

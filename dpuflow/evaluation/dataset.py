@@ -9,6 +9,9 @@ from dpuflow_remote import Camera
 
 from dpuflow.errors import InputError
 
+MAX_LABEL_BYTES = 2**30
+"""For a file that covers a whole data set. COCO's largest has less than half of it."""
+
 
 class Truth(NamedTuple):
     label: int

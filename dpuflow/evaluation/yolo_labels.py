@@ -1,5 +1,7 @@
 """Labels as one text file for each picture, with or without Ultralytics' data.yaml."""
 
+import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,10 +10,10 @@ import yaml
 
 from dpuflow.errors import InputError
 from dpuflow.evaluation.classes import listed, match_classes
-from dpuflow.evaluation.dataset import Dataset, Picture, Truth
+from dpuflow.evaluation.dataset import MAX_LABEL_BYTES, Dataset, Picture, Truth
 from dpuflow.evaluation.pairing import path_parts
 from dpuflow.images import find_images, visible_files
-from dpuflow.settings import read_text
+from dpuflow.settings import check_size, read_names, read_text
 
 _NAMES_FILE = "classes.txt"
 _OVERHANG = 0.1
@@ -40,13 +42,14 @@ def read_yolo_folder(labels: Path, images: Path, classes: Sequence[str]) -> Data
             f"{labels}: is not for {images}: most pictures lack labels, and {listed(orphans)} a picture"
         )
     lists = [*labels.glob(_NAMES_FILE), *labels.glob("*.names"), *labels.parent.glob(_NAMES_FILE)]
-    names = [line.strip() for line in read_text(lists[0]).strip().splitlines()] if lists else []
+    names = read_names(lists[0]) if lists else ()
     notes = [f"{len(orphans)} text files have no picture: {listed(orphans)}."] if orphans else []
     return _dataset(files, dict(enumerate(names)), classes, lists[0] if lists else labels, labels, notes)
 
 
 def read_data_yaml(path: Path, images: Path | None, classes: Sequence[str]) -> Dataset:
     """`images` stands in for the file's `val`."""
+    check_size(path)
     try:
         # This loader builds nothing but text, lists and mappings, so a class named `no` stays a name.
         document = yaml.load(read_text(path), yaml.BaseLoader)
@@ -63,9 +66,8 @@ def _names(document: dict, path: Path) -> dict[int, str]:
     names = document.get("names")
     if isinstance(names, list):
         names = {str(index): name for index, name in enumerate(names)}
-    if not (
-        isinstance(names, dict) and names and all(k.isdecimal() and isinstance(names[k], str) for k in names)
-    ):
+    numbered = isinstance(names, dict) and all(re.fullmatch(r"\d{1,9}", key) for key in names)
+    if not (numbered and names and all(isinstance(name, str) for name in names.values())):
         raise InputError(f"{path}: needs `names`: a list of the classes, or a mapping from their numbers")
     if document.get("nc", str(len(names))) != str(len(names)):
         raise InputError(f"{path}: `nc` does not agree with its {len(names)} names")
@@ -82,15 +84,19 @@ def _validation_pictures(document: dict, path: Path) -> list[Path]:
         within = Path(*path_parts(entry))
         # The last is for Roboflow's exports, which write ../valid for a folder beside the file.
         places = [path.parent / root / within, path.parent / within, path.parent / entry.removeprefix("../")]
-        place = next((place for place in places if place.exists()), None)
+        place = next((place for place in places if os.path.exists(place)), None)  # noqa: PTH110 (it never raises)
         if place is None:
             raise InputError(f"{path}: its `val` pictures are not at {places[0]}; pass --images")
-        if place.is_dir():
-            pictures += find_images(place)
-        else:
-            pictures += [
-                place.parent / line.strip() for line in read_text(place).splitlines() if line.strip()
-            ]
+        pictures += find_images(place) if place.is_dir() else _listed_pictures(place)
+    return list(dict.fromkeys(pictures))
+
+
+def _listed_pictures(path: Path) -> list[Path]:
+    check_size(path, MAX_LABEL_BYTES)
+    lines = [line.strip() for line in read_text(path).splitlines()]
+    pictures = [path.parent / line.replace("\\", "/") for line in lines if line and not line.startswith("#")]
+    if absent := [str(own)[-200:] for own in pictures if not os.path.isfile(own)]:  # noqa: PTH113 (as above)
+        raise InputError(f"{path}: lists pictures that are not there: {listed(absent)}")
     return pictures
 
 
@@ -137,6 +143,7 @@ def _image_ids(paths: list[Path]) -> Sequence[int | str]:
 
 
 def _read_boxes(path: Path, names: dict[int, str]) -> list[Truth]:
+    check_size(path)
     truths = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if words := line.partition("#")[0].split():

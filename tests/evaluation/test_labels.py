@@ -2,11 +2,18 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from dpuflow import model as m
 from dpuflow.errors import InputError
 from dpuflow.evaluation import read_labels
+from dpuflow.evaluation.class_labels import read_classes
+from dpuflow.evaluation.coco_labels import read_coco
+from dpuflow.evaluation.coco_masks import encoded, labelled_mask
+from dpuflow.evaluation.yolo_labels import read_data_yaml, read_yolo_folder
 from tests.runtime.detectors import model_with, plan_for
 
 CLASSES = ("person", "motorbike", "traffic light")
@@ -102,7 +109,9 @@ def test_yolo_files_as_people_save_them():
 
 
 def test_a_list_of_names_beside_yolo_files_is_obeyed():
-    write({"images/a.txt": "0" + BOX, "images/classes.txt": "traffic light\nperson\n"})
+    write(
+        {"images/a.txt": "0" + BOX, "images/classes.txt": "\ufeff# ours\r\ntraffic light\r\nperson \r\n\r\n"}
+    )
     assert labels_of(read("images"))["a"] == [2]
 
 
@@ -136,7 +145,11 @@ def test_yolo_files_that_would_score_wrongly_are_refused(files, cause):
 )
 def test_data_yaml_gives_pictures_and_names(text):
     write(
-        {"data.yaml": text, "labels/a.txt": f"0{BOX}\n1{BOX}", "val.txt": "./images/a.jpg\r\nimages/b.PNG\n"}
+        {
+            "data.yaml": text,
+            "labels/a.txt": f"0{BOX}\n1{BOX}",
+            "val.txt": "# val\n./images/a.jpg\r\nimages\\b.PNG\n",
+        }
     )
     for images in (None, "images"):
         assert labels_of(read("data.yaml", images, ("no", "yes", "motorbike"))) == {"a": [2, 0], "b": []}
@@ -180,3 +193,65 @@ def test_a_classifiers_list_that_does_not_fit_is_refused(text, cause):
     write({"list.txt": text})
     with pytest.raises(InputError, match=cause):
         read("list.txt", head=m.ClassifierHead, shape=(1, 3))
+
+
+POLYGON = [[1, 1, 5, 1, 5, 5]]
+SOUND = {
+    "val.json": json.dumps(
+        {
+            "images": [{"id": 0, "file_name": "a.jpg", "width": 8, "height": 8}],
+            "categories": [{"id": 1, "name": "person"}],
+            "annotations": [{"image_id": 0, "category_id": 1, "bbox": [1, 2, 3, 4], "segmentation": POLYGON}],
+        }
+    ),
+    "data.yaml": "path: labels\nval: val.txt\nnames:\n  0: person",
+    "val.txt": "images/a.jpg",
+    "labels/a.txt": f"0{BOX}",
+    "classes.txt": "person",
+    "list.csv": "file,label\na.jpg,2\nb.PNG,0",
+}
+SHARDS = ["", "\0", "\n", '"', ",", ":", "[", "{", "-", "..", "é", "²", "NaN", "1e308", "null", "&a [*a]"]
+SHARDS += ["9" * 30, "9" * 5000, "x" * 300, "x," * 70_000, "[" * 600]
+
+
+@settings(max_examples=250)
+@given(st.sampled_from(list(SOUND)), st.integers(0, 250), st.integers(0, 8), st.integers(0, len(SHARDS) - 1))
+@example("data.yaml", 35, 0, SHARDS.index("9" * 5000))
+@example("data.yaml", 20, 0, SHARDS.index("x" * 300))
+@example("val.txt", 8, 0, SHARDS.index("x" * 300))
+@example("list.csv", 17, 0, SHARDS.index("9" * 5000))
+def test_damaged_labels_are_read_or_refused(name, place, length, shard):
+    text, images = SOUND[name], Path("images")
+    place %= len(text)
+    write(SOUND | {name: text[:place] + SHARDS[shard] + text[place + length :]})
+    readers = {
+        "val.json": lambda: read_coco(Path(name), images, CLASSES, with_masks=True),
+        "list.csv": lambda: read_classes(Path(name), images, CLASSES),
+        "classes.txt": lambda: read_yolo_folder(Path("labels"), images, CLASSES),
+    }
+    try:
+        dataset = readers.get(name, lambda: read_data_yaml(Path("data.yaml"), None, CLASSES))()
+    except InputError:
+        return
+    for truth in (truth for picture in dataset.pictures for truth in picture.truths):
+        assert truth.label in range(len(CLASSES))
+        assert np.isfinite(truth.box[2] * truth.box[3])
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"), [("val.json",) * 2, ("data.yaml",) * 2, ("labels/a.txt", "labels")]
+)
+def test_labels_past_the_limit_are_not_read(name, labels):
+    write(SOUND)
+    with Path(name).open("ab") as file:
+        file.truncate(2**30 + 1)
+    with pytest.raises(InputError, match="the limit"):
+        read(labels)
+
+
+@given(st.integers(0, 999), st.sampled_from([0.001, 0.5, 0.999]))
+def test_compressed_runs_must_cover_their_picture(seed, share):
+    runs = encoded(np.random.default_rng(seed).random((90, 70)) < share)
+    assert labelled_mask(runs, 70, 90) == runs
+    with pytest.raises(ValueError, match="do not fit"):
+        labelled_mask(runs | {"size": [91, 70]}, 70, 91)
