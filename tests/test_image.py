@@ -48,8 +48,8 @@ def root(tmp_path_factory):
     copy_as_the_dockerfile_does(source)
     environment = os.environ | {
         "ROOT": str(root),
-        "PIP_COMPILE": "0",
-    }  # Byte-compiling would double the time.
+        "PIP_COMPILE": "0",  # Byte-compiling would double the time.
+    }
     subprocess.run(["bash", source / "docker/install-dpuflow"], env=environment, check=True)
     yield root
     shutil.rmtree(root)
@@ -78,6 +78,13 @@ def test_amds_compiler_runs_in_its_own_environment(root, active):
     model = networks.saved(networks.interrupted_by_softmax(), root / "net.onnx")
     done = dpuflow(root, "check", model, "--board", "zcu104", active=active)
     assert "[FATAL] Python 3.6 vitis-ai-pytorch -x quantized.xmodel" in done.stderr
+
+
+def test_a_user_with_no_name_is_given_one(root, tmp_path):
+    """As under `docker run -u`, where `id` prints only the number."""
+    wrapper = (root / "usr/local/bin/dpuflow").read_text().rpartition('PATH="')[0]
+    script = f"id() {{ echo 1234; return 1; }}\n{wrapper}printenv USER"
+    assert subprocess.check_output(["sh", "-c", script], env={"HOME": tmp_path}) == b"1234\n"
 
 
 def test_the_scripts_pass_shellcheck():
