@@ -149,8 +149,8 @@ def test_a_build_is_checked_as_it_is_and_costs_no_more_than_its_stand_in(cli, ca
     model = Model(networks.with_silu(), Preprocessing(), RawHead())
     speed = build_model(model, "zcu104", calib=calib, output="dpu").manifest.summary.speed
     (stand_in,) = check_models([model], ["zcu104"])
-    # The values of the weights still move the count by a few cycles.
-    assert speed.reference_cycles <= stand_in.summary.speed.reference_cycles * 1.002
+    # It is no strict bound: with the same gate, the real weights take two more loads here, or 6 cycles.
+    assert speed.reference_cycles <= stand_in.summary.speed.reference_cycles + 12
     build_model(model, "cpu", output="cpu")
     dpu, cpu = cli("check", "dpu", "cpu", "--json", "--jobs", 1).json()
     assert (dpu["speed"]["estimated_latency_ms"], cpu["ok"]) == (speed.estimated_latency_ms, True)
