@@ -60,6 +60,22 @@ def test_c_gives_the_bits_of_numpy(name):
     assert_same_detections(example(name), range(6))
 
 
+@pytest.mark.parametrize(
+    ("head", "channels", "grid", "fix_point"),
+    [
+        (m.CenterNetHead(classes=1), (1, 2, 2), (1, 1), 4),
+        (m.CenterNetHead(classes=17), (17, 2, 2), (7, 1), -3),
+        (m.YoloxHead(classes=1), (4, 1, 1), (1, 3), -3),
+        (m.Yolov8Head(classes=129, bins=3), (12, 129), (3, 5), 12),
+        (m.FastestDetHead(classes=1), (1, 4, 1), (1, 9), 0),
+    ],
+)
+def test_odd_grids_and_fix_points(head, channels, grid, fix_point):
+    shapes = maps(*channels, grids=[(1, *grid)])
+    model = model_with(head, shapes, [fix_point] * len(shapes), size=(8 * grid[1], 8 * grid[0]))
+    assert_same_detections(plan_for(model), range(2))
+
+
 def test_threads_change_nothing_in_a_head_large_enough_for_them():
     model = model_with(
         m.CenterNetHead(classes=80), maps(80, 2, 2, grids=[(1, 64, 65)]), [4] * 3, size=(260, 256)
