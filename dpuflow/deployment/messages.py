@@ -11,6 +11,8 @@ Text = Annotated[str, AfterValidator(printable)]
 Line = Annotated[str, AfterValidator(lambda text: " ".join(printable(text[:200]).split()))]
 Count = Annotated[int, Field(ge=0, lt=1 << 31)]
 Amount = Annotated[float, Field(ge=0, lt=1e12)]
+Watts = Annotated[float, Field(gt=-1e6, lt=1e6)]
+Side = Annotated[int, Field(ge=1, le=1 << 20)]
 Layout = list[tuple[str, str, Annotated[tuple[Count, ...], Field(max_length=8)]]]
 Seconds = Annotated[dict[Line, Amount], Field(max_length=64)]
 
@@ -19,6 +21,12 @@ def _with_every_phase(seconds: dict[str, float]) -> dict[str, float]:
     if not set(PHASES) <= set(seconds):
         raise ValueError("a phase is missing")
     return seconds
+
+
+def _within_opencvs_limit(size: tuple[int, int]) -> tuple[int, int]:
+    if size[0] * size[1] > 1 << 30:
+        raise ValueError("no picture is that large")
+    return size
 
 
 class Said(BaseModel):
@@ -79,7 +87,7 @@ class Ready(Said):
 
 
 class Samples(Said):
-    watts: Annotated[list[tuple[Amount, float]], Field(max_length=10_000)]
+    watts: Annotated[list[tuple[Amount, Watts]], Field(max_length=10_000)]
     time: Amount
     cpu_mhz: Amount | None
     celsius: Amount | None
@@ -98,7 +106,7 @@ class Frame(Said):
     index: Count
     end: Amount
     seconds: Annotated[Seconds, AfterValidator(_with_every_phase)]
-    size: tuple[Count, Count]
+    size: Annotated[tuple[Side, Side], AfterValidator(_within_opencvs_limit)]
     detections: Count
     arrays: Layout
 

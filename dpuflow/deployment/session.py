@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from dpuflow_remote import Prediction
 from dpuflow_remote.agent.arrays import as_prediction, unpack_arrays
 from dpuflow_remote.boxes import Thresholds
@@ -20,6 +19,7 @@ from dpuflow.deployment import launch, messages
 from dpuflow.deployment.access import LOCAL, Access
 from dpuflow.deployment.agent import Agent
 from dpuflow.deployment.package import Content, digest_and_size, package_contents, short_name
+from dpuflow.deployment.soundness import fits_model
 from dpuflow.errors import CheckFailed, InputError
 from dpuflow.progress import Progress, step
 
@@ -94,19 +94,7 @@ class Session:
             found = as_prediction(arrays, seconds)
         except TypeError as error:
             raise self.agent.nonsense("a prediction has other fields") from error
-        count, labels = found.scores.size, found.labels
-        sound = (
-            found.scores.shape == labels.shape == (count,)
-            and found.boxes.shape in ((count, 4), *([] if plan.decode["kind"] == "boxes" else [(0, 4)]))
-            and labels.dtype.kind == "i"
-            and ((labels >= 0) & (labels < len(plan.classes))).all()
-            and (np.abs(found.boxes) < 1 << 24).all()
-            and all(np.isfinite(own).all() for own in found if isinstance(own, np.ndarray))
-            and (found.poses is None or found.poses.shape == (count, 3, 4))
-            and _has_sound_masks(found, plan)
-            and set(found.outputs) <= set(plan.decode["inputs"])
-        )
-        if not sound:
+        if not fits_model(found, plan):
             raise self.agent.nonsense("a prediction does not fit the model")
         return found
 
@@ -187,18 +175,3 @@ def _closing(agent: Agent) -> Iterator[Agent]:
         failure = agent.close()
     if failure:
         raise failure
-
-
-def _has_sound_masks(found: Prediction, plan: Plan) -> bool:
-    masks, maps = found.masks, found.label_maps
-    if (masks is not None, maps is not None) != (plan.kind == "masks", plan.kind == "label_maps"):
-        return False
-    if masks is not None:
-        last = plan.stages[-1]
-        sides = last.tensors[last.decode["inputs"][0]].shape[1:3]
-        return masks.dtype == np.float32 and masks.shape == (len(found.boxes), *sides)
-    if maps is None:
-        return True
-    counts = plan.decode["counts"]
-    fits = maps.dtype == np.uint8 and maps.ndim == 3 and len(maps) == len(counts) and maps.size > 0
-    return fits and bool((maps.max(axis=(1, 2)) < counts).all())

@@ -76,6 +76,8 @@ def test_its_words_cannot_drive_the_terminal(hearing):
         {"outputs/../../file": np.zeros(1)},
         {"seconds": np.zeros(1)},
         {"poses": np.zeros(7)},
+        {"poses": np.zeros((1, 3, 4))},
+        {"scores": np.ones(1, bool)},
     ],
 )
 def test_a_prediction_must_fit_the_model(hearing, on_cpu, change):
