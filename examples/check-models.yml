@@ -1,4 +1,5 @@
 # Copy this to .github/workflows/, and put in your own models and boards.
+# It expects a clone of dpuflow as a Git submodule in tools/dpuflow.
 name: Models
 
 on:
@@ -15,11 +16,13 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
+        with:
+          submodules: true
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - name: Install the dpuflow that requirements.txt pins
-        run: pip install -r requirements.txt
+      - name: Install dpuflow from its submodule
+        run: pip install ./tools/dpuflow
       - name: Compile for each board
         run: >
           dpuflow check models/*.cfg

@@ -75,7 +75,7 @@ def farthest_points(points: np.ndarray, start: np.ndarray, count: int) -> np.nda
 
 def require_pose_extra() -> None:
     if not (find_spec("trimesh") and find_spec("embreex")):
-        raise InputError("meshes need dpuflow's pose extra: pip install 'dpuflow[pose]'")
+        raise InputError('meshes need the pose extra: pip install ".[pose]" in your clone of dpuflow')
 
 
 def check_units(units: str) -> str:

@@ -77,7 +77,5 @@ def _workers(scheduler: str | None, jobs: int | None, digests: Digests) -> Worke
     try:
         from dpuflow.study.cluster import Cluster
     except ImportError as error:
-        raise InputError(
-            "--scheduler needs Dask: install dpuflow with its extra, as in pip install '.[dask]'"
-        ) from error
+        raise InputError('--scheduler needs Dask: pip install ".[dask]" in your clone of dpuflow') from error
     return Cluster(scheduler, jobs, digests)

@@ -23,7 +23,7 @@ def require(package: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        wanted = package if package == "torchvision" else "'dpuflow[torch]'"
+        wanted = package if package == "torchvision" else '".[torch]" in your clone of dpuflow'
         raise InputError(f"{purpose} needs {package}: pip install {wanted}") from error
 
 

@@ -76,7 +76,7 @@ def test_a_module_that_cannot_be_exported_is_refused_with_the_cause(torch):
 def test_without_torch_the_install_command_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "torch", None)
     (tmp_path / "net.pt2").touch()
-    with pytest.raises(InputError, match=r"pip install 'dpuflow\[torch\]'"):
+    with pytest.raises(InputError, match=r'pip install "\.\[torch\]"'):
         import_model(tmp_path / "net.pt2")
 
 
