@@ -88,7 +88,7 @@ class Cells:
         pictures = yield once(("pictures", cell.subject), _FILES, outcomes.pictures, build, data)
         samples = outcomes.samples_file(build, pictures)
         drawn = has_samples(build) and once(samples, self._workers, outcomes.draw, samples, build, pictures)
-        file = outcomes.result_file(cell, build, pictures)
+        file = outcomes.result_file(cell, build, pictures, self._lab.setup(cell.platform))
         if not saved(file, Result):
             if cell.platform.machine:
                 yield from self._measure(file, cell, build, data)

@@ -4,12 +4,15 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
+from dpuflow_remote import system
+
 from dpuflow.build import Build
 from dpuflow.deployment import Access, bench
+from dpuflow.deployment.access import LOCAL
 from dpuflow.progress import Progress
 from dpuflow.results import Result
 from dpuflow.study.format import Data
-from dpuflow.study.matrix import Cell
+from dpuflow.study.matrix import Cell, Platform
 
 
 class Lab:
@@ -17,6 +20,8 @@ class Lab:
         self._access, self._progress = access, progress
         self._terminal, self._stopped = threading.Lock(), threading.Event()
         self._secrets: dict[tuple[str | None, str], str] = {}
+        facts = system.describe(system.system_root())
+        self._this_machine = facts["model"], facts["machine"], facts["cpu_cores"]
 
     def show(self, task: str, done: int, total: int) -> None:
         """Never waits for a question to be answered, since a board's link would fall silent."""
@@ -29,6 +34,20 @@ class Lab:
     def stop(self) -> None:
         self._stopped.set()
 
+    def setup(self, platform: Platform) -> object:
+        """What a measurement depends on beside its cell. `local` is another machine once the folder moves."""
+        if platform.machine is None:
+            return None
+        access, entry = self._access_to(platform), platform.entry
+        machine = self._this_machine if platform.machine == LOCAL else platform.machine
+        settings = entry.threads, access.max_performance, access.overlay, access.sudo
+        return entry.on, machine, settings, platform.board.profile
+
+    def _access_to(self, platform: Platform) -> Access:
+        keys = {"host_key", "sudo", "overlay", "max_performance"}
+        given = platform.entry.model_dump(include=keys, exclude_unset=True)
+        return replace(self._access, profile=platform.profile, **given)
+
     def measure(self, cell: Cell, build: Build, data: Data) -> Result:
         entry = cell.platform.entry
 
@@ -38,15 +57,8 @@ class Lab:
                 raise KeyboardInterrupt
             self.show(f"Benchmarking on {entry.on}", done, total)
 
-        access = replace(
-            self._access,
-            ask_secret=self._asking(cell.platform.machine),
-            confirm=self._confirm,
-            profile=cell.platform.profile,
-            **entry.model_dump(
-                include={"host_key", "sudo", "overlay", "max_performance"}, exclude_unset=True
-            ),
-        )
+        asking = self._asking(cell.platform.machine)
+        access = replace(self._access_to(cell.platform), ask_secret=asking, confirm=self._confirm)
         return bench(
             build,
             str(entry.on),

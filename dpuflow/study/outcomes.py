@@ -53,20 +53,10 @@ class Outcomes:
         key = self.digests.key(replace(dataset, notes=[]) if dataset else record.digest)
         return Pictures(record, dataset, first, key)
 
-    def result_file(self, cell: Cell, build: Build, pictures: Pictures) -> Path:
+    def result_file(self, cell: Cell, build: Build, pictures: Pictures, setup: object) -> Path:
         platform, manifest = cell.platform, build.manifest
         streams = cell.streams if platform.machine or estimated_run(manifest.summary, 1) else None
-        entry, profile = platform.entry, platform.board.profile
-        settings = platform.machine and (
-            entry.threads,
-            entry.max_performance,
-            entry.overlay,
-            entry.sudo,
-            profile,
-        )
-        key = self.digests.key(
-            build.folder / MANIFEST, pictures.key, cell.thresholds, streams, entry.on, settings
-        )
+        key = self.digests.key(build.folder / MANIFEST, pictures.key, cell.thresholds, streams, setup)
         return self.store.path(
             "results", f"{key}.json", manifest.name, manifest.board.name, manifest.precision
         )

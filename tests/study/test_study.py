@@ -18,6 +18,7 @@ from dpuflow.study.store import open_store
 from dpuflow.study.workers import Processes
 from tests import needs
 from tests.build import amd_tools
+from tests.report.made_up import result
 from tests.virtual_board.machine import PASSWORD, VirtualBoard, wait_until, write
 from tests.xmodel.files import vendor
 
@@ -66,6 +67,24 @@ def test_only_what_has_changed_is_done_again(bench, in_process, tmp_path):
     assert work() == NOTHING | {"builds": 1, "evaluations": 1}
     bench.write_network(16)
     assert work() == NOTHING | {"builds": 1, "evaluations": 1}
+
+
+def test_another_machine_or_setup_is_measured_again(bench, in_process, tmp_path, monkeypatch):
+    monkeypatch.setattr("dpuflow.study.lab.bench", lambda *arguments, **options: result())
+
+    def benchmarks(on, **access):
+        file = bench.study(f'boards = {{ board = "cpu", on = "{on}" }}')
+        study = run_study(file, bench.output, access=Access(**access))
+        assert not study.failed
+        return study.work["benchmarks"]
+
+    for port, expected in ((2201, 1), (2201, 0), (2202, 1)):
+        write(tmp_path / "home/.ssh", {"config": f"Host lab\nHostName 127.0.0.1\nPort {port}\n"})
+        assert benchmarks("lab") == expected
+    assert benchmarks("lab", max_performance=True) == 1
+    assert [benchmarks("local"), benchmarks("local")] == [1, 0]
+    monkeypatch.setattr("dpuflow_remote.system.usable_cores", lambda: 999)
+    assert benchmarks("local") == 1
 
 
 def test_a_shared_build_is_the_one_that_build_makes(bench, in_process):
