@@ -131,7 +131,7 @@ def as_csv(material: Material) -> str:
     names = [*CSV_START.split(",")[:-1], *(name for record in records for name in record), "cause"]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(names)))
-    writer.writeheader()
+    writer.writerow({name: _inert(name) for name in names})
     writer.writerows({name: _inert(value) for name, value in record.items()} for record in records)
     return text.getvalue()
 

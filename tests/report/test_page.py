@@ -84,6 +84,7 @@ def test_a_build_has_its_page(visit, tmp_path, cli):
     page = visit(tmp_path / cli("report", build.folder, "-o", tmp_path / "r.html", "--json").json()["html"])
     text = page.inner_text("#builds")
     assert f"attention: {build.manifest.summary.host_layers[0].reason}" in text
+    assert "pictures that the weights were fitted on" in text
     cost, error = page.locator("#builds .plot").all()
     assert {*"abcd"} <= {*cost.locator(".ytick").all_text_contents()}
     assert {*"abcd"} <= {*error.locator(".xtick").all_text_contents()}

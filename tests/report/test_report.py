@@ -126,7 +126,9 @@ def test_partial_repeated_and_untimed_results_hide_nothing(tmp_path):
 
 def test_no_name_becomes_a_formula(tmp_path):
     names = ["=1+1", " +1", "-1", "@SUM(A1)", "a;=1", "\t=1", 'a,"b"\n=1', "réseau-1"]
-    written = Written([result(name) for name in names], tmp_path)
+    timed = run(10)
+    staged = timed.model_copy(update={"phases": timed.phases | {"=1/inference": timed.latency}})
+    written = Written([result(name, runs=[staged]) for name in names], tmp_path)
     assert [row["model"].replace("'", "") for row in written.rows] == names
     for delimiter in ",;\t":
         with written.csv.open(encoding="utf-8-sig", newline="") as file:

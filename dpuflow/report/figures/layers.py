@@ -27,6 +27,8 @@ def figures(summary: Summary) -> list[Figure]:
         )
     if compared := report.get("layers") or report.get("outputs"):
         caption = "Simulated. Signal over error against the float model: 20 dB is an error of 10%."
+        if report.get("held_out") == 0:
+            caption += " These are pictures that the weights were fitted on, so others may fare worse."
         what = "Layer" if report.get("layers") else "Output"
         second = Figure(
             error if what == "Layer" else "Quantization error per output",
