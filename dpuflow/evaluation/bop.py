@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeIn
 
 from dpuflow.cameras import pinhole_matrix
 from dpuflow.errors import InputError
+from dpuflow.evaluation.classes import listed
 from dpuflow.evaluation.dataset import Dataset, Picture, PosedObject, Truth
 from dpuflow.images import find_images
 from dpuflow.settings import read_text, validated
@@ -90,6 +91,11 @@ def read_bop(labels: Path, images: Path | None, plan: Plan) -> Dataset:
     pictures = [picture for scene in scenes for picture in _pictures(scene, label_of)]
     flat = sum(picture.depth is None for picture in pictures)
     notes = [f"{flat} pictures have no depth, so VSD takes nothing in them to be hidden."] if flat else []
+    if unmatched := [name for label, name in enumerate(plan.classes) if label not in ids]:
+        notes.append(
+            f"No object has the box of {listed(unmatched)}, which the scores leave out. "
+            "If the data set does hold such a part, check its mesh's units."
+        )
     return Dataset(pictures, ids, notes, objects=objects)
 
 

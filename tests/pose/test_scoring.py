@@ -85,6 +85,14 @@ def test_a_mesh_in_other_units_is_refused(data):
         read_bop(data, None, plan(far=(10, 7, 4.5)))
 
 
+def test_a_class_that_fits_no_object_is_named(data):
+    both = plan()
+    both.classes.append("clip")
+    both.last_decode["shapes"].append({"bounds": [(0, 0, 0), (10, 7, 4.5)]})
+    assert "'clip', which the scores leave out" in read_bop(data, None, both).notes[-1]
+    assert not read_bop(data, None, plan()).notes
+
+
 @pytest.mark.parametrize(
     ("name", "how", "cause"),
     [
