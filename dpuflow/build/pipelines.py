@@ -23,7 +23,7 @@ from dpuflow.plan.local import Runnable
 from dpuflow.progress import Progress
 
 _FOR_CALIBRATING = Thresholds(confidence=0.05)
-_MOST_SAMPLES = 128
+_FEWEST_SAMPLES, _MOST_SAMPLES = 24, 128
 _MOST_SAMPLE_BYTES = 2**27
 
 BuildNetwork = Callable[[Source, Images | None, Progress], Contents]
@@ -74,7 +74,9 @@ def _with_stage(
 
 def _regions(earlier: Runnable, model: Model, paths: list[Path], progress: Progress) -> list[Arrays]:
     """Inputs for the stage, from the best boxes of each picture."""
-    most = int(np.clip(_MOST_SAMPLE_BYTES // (4 * model.graph.inputs[0].size), 1, _MOST_SAMPLES))
+    most = int(
+        np.clip(_MOST_SAMPLE_BYTES // (4 * model.graph.inputs[0].size), _FEWEST_SAMPLES, _MOST_SAMPLES)
+    )
     paths = paths[:: -(-len(paths) // most)]
     interpreter, plan = earlier.interpreter(_FOR_CALIBRATING), Plan(*make_onnx_plan(model, ""))
     feed = FEEDS[plan.preprocess["regions"]["kind"]](plan, interpreter.plan, interpreter.kernels)

@@ -144,6 +144,13 @@ def test_a_stage_with_nothing_to_calibrate_on_is_refused(cli, textbook, pictures
     assert not (tmp_path / "b").exists()
 
 
+def test_with_no_weights_it_is_torchvisions_resnet_50_model():
+    model = load_model("mask-rcnn", size=(64, 64), stand_in_weights=True)
+    layers = {node.origin for node in model.graph.nodes}
+    assert {"backbone.body.layer3.5.conv3", "rpn.head.conv.0.0"} <= layers
+    assert (len(model.classes), model.classes[12], model.stages[0].stage.batch) == (90, "stop sign", 200)
+
+
 def test_stages_must_fit_together(recipe):
     model = load_model(recipe)
     box, mask = model.stages

@@ -61,6 +61,8 @@ def _present_name(name: str) -> str:
 
 
 def _depth(net: Network) -> int:
+    if not net.is_trained:
+        return 50
     blocks, is_wide = (
         len(_numbered(net, "backbone.body.layer3.{}.conv1", 6)),
         net.has("backbone.body.layer1.0.conv3"),
