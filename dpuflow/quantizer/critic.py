@@ -8,13 +8,14 @@ from scipy.special import softmax
 
 from dpuflow.graph import Graph
 from dpuflow.heads import box_layout, head_outputs
-from dpuflow.model import ClassifierHead, DetectorHead, Head
+from dpuflow.model import ClassifierHead, DetectorHead, Head, SegmentationHead
 from dpuflow.quantizer.agreement import POOR_DB, Agreement, first_to_differ
 from dpuflow.quantizer.detectors import attention, score_maps
 from dpuflow.quantizer.survey import Sample
 
 _FEWEST_IMAGES = 16
 _FAINT_SCORE = 0.1
+_FEW_PIXELS = 0.001
 _ADVICE = "Calibrate on pictures like those that the model will see"
 
 
@@ -40,6 +41,9 @@ class Critic:
         if isinstance(self._head, ClassifierHead):
             scores = outputs[head_outputs(self._head, self._graph)[0].name]
             self._unrecognised += (softmax(scores) if self._head.logits else scores).max() < _FAINT_SCORE
+        if isinstance(self._head, SegmentationHead):
+            label_maps = (outputs[own.name] for own in head_outputs(self._head, self._graph))
+            self._unrecognised += all(_is_one_class(own, self._head.logits) for own in label_maps)
         if self._layout is None:
             return None
         maps = score_maps(self._layout, outputs)
@@ -69,6 +73,11 @@ class Critic:
                 f"Too few different calibration images ({different}): other pictures may saturate INT8. "
                 "About 100 give the best result."
             )
+
+
+def _is_one_class(scores: np.ndarray, logits: bool) -> bool:
+    labels = scores.argmax(-1) if scores.shape[-1] > 1 else scores > (0 if logits else 0.5)
+    return bool(np.bincount(labels.ravel()).max() > (1 - _FEW_PIXELS) * labels.size)
 
 
 def about_agreement(outputs: Sequence[Agreement], layers: Sequence[Agreement]) -> Iterator[str]:

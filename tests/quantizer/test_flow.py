@@ -11,7 +11,7 @@ from dpuflow.graph import ops
 from dpuflow.graph.ops import Act, Function
 from dpuflow.images import Samples, find_images
 from dpuflow.importers import import_model
-from dpuflow.model import ClassifierHead, YoloHead, YoloScale
+from dpuflow.model import ClassifierHead, SegmentationHead, YoloHead, YoloScale
 from dpuflow.quantizer.agreement import compare, first_to_differ
 from dpuflow.quantizer.critic import about_agreement
 from tests import needs
@@ -111,6 +111,18 @@ def test_a_classifier_that_recognises_nothing_is_named():
     graph = net.finish(net.conv(net(ops.AvgPool((32, 32)), net.conv(net.x)), 500))
     (warning,) = quantized(graph, Pictures(20), head=ClassifierHead(classes=500)).report.warnings
     assert "recognises nothing in 20 of 20" in warning
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("lead", [0, 100])
+def test_a_segmenter_that_sees_one_class_everywhere_is_named(channels, lead):
+    net = Net(1, 32, 32, 3)
+    weights = np.float32([[1, -1, 0], [-1, 1, 0]])[:channels, None, None]
+    graph = net.finish(
+        net(ops.Conv(ops.Parameter(weights), ops.Parameter(np.float32([-lead, 0][:channels]))), net.x)
+    )
+    warnings = quantized(graph, Pictures(4), head=SegmentationHead(classes=2)).report.warnings
+    assert any("recognises nothing" in own for own in warnings) == bool(lead)
 
 
 @pytest.mark.parametrize("std", [255, 255 * 255])
