@@ -79,7 +79,12 @@ def test_sections_match_opencv(tmp_path, layers):
 
 @pytest.fixture(scope="module")
 def pjreddie():
-    library = ctypes.CDLL(str(needs.file("/usr/lib/darknet/libdarknet.so", "install Debian's darknet")))
+    path = needs.file("/usr/lib/darknet/libdarknet.so", "install Debian's darknet")
+    # Loading it turns denormal numbers off for the whole process, which crashes SciPy in later tests.
+    libm, float_mode = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(64)
+    libm.fegetenv(float_mode)
+    library = ctypes.CDLL(str(path))
+    libm.fesetenv(float_mode)
     library.load_network.restype = ctypes.c_void_p
     library.network_predict.restype = ctypes.POINTER(ctypes.c_float)
 
