@@ -1,6 +1,5 @@
 """Board profiles, and the device that a build is made for."""
 
-import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from dpuflow.dpu.target import Target
 from dpuflow.errors import InputError, suggestion
 from dpuflow.model import Spec
 from dpuflow.resources import data_folder
-from dpuflow.settings import check_size, read_text, read_toml, validated
+from dpuflow.settings import check_size, read_json, read_toml, validated
 
 ASSUMED_CLOCK_MHZ = 300.0
 
@@ -236,13 +235,11 @@ def _written_target(given: str, board: Board | None) -> Target:
 def _arch_target(path: Path, board: Board | None) -> Target:
     check_size(path)
     try:
-        arch = validated(json.loads(read_text(path)), ArchFile, path)
+        arch = validated(read_json(path), ArchFile, path)
         if arch.fingerprint:
             return Target(arch.fingerprint)
         if arch.target is None:
             raise ValueError('has neither a "fingerprint" nor a "target"')
         return _written_target(arch.target.strip(), board)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: is not valid JSON: {error}") from error
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error

@@ -4,7 +4,6 @@ Every figure has a `kind`. "measured": a real machine gave it. "simulated": a st
 exact for accuracy and meaningless for time and power. "estimated": the timing model gave it.
 """
 
-import json
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -13,8 +12,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from dpuflow.errors import InputError
-from dpuflow.settings import read_text, validated
+from dpuflow.settings import read_versioned, validated
 
 FORMAT = "dpuflow-result"
 VERSION = 1
@@ -194,14 +192,4 @@ class Result(Record):
 
 def read_result(path: str | Path) -> Result:
     path = Path(path)
-    try:
-        document = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: is not valid JSON: {error}") from error
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InputError(f"{path}: is not a result of `dpuflow bench`")
-    if document.get("version") != VERSION:
-        raise InputError(
-            f"{path}: has format version {document.get('version')}, and this dpuflow reads {VERSION}"
-        )
-    return validated(document, Result, path)
+    return validated(read_versioned(path, FORMAT, VERSION, "a result of `dpuflow bench`"), Result, path)

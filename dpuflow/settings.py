@@ -1,5 +1,6 @@
 """Reads the files that users write by hand, and words what is wrong with them."""
 
+import json
 import os
 import tomllib
 from collections.abc import Iterator
@@ -62,6 +63,25 @@ def read_toml(path: Path, schema: type[Schema]) -> Schema:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is not valid TOML: {error}") from error
     return validated(document, schema, path)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: is not valid JSON: {error}") from error
+
+
+def read_versioned(path: Path, kind: str, version: int, content: str) -> dict[str, Any]:
+    """One of dpuflow's own JSON files, whose "format" is `kind`."""
+    document = read_json(path)
+    if not isinstance(document, dict) or document.get("format") != kind:
+        raise InputError(f"{path}: is not {content}")
+    if document.get("version") != version:
+        raise InputError(
+            f"{path}: has format version {document.get('version')}, and this dpuflow reads {version}"
+        )
+    return document
 
 
 def validated(document: object, schema: type[Schema], path: Path) -> Schema:

@@ -1,7 +1,6 @@
 """A build folder: reading one, and telling its files from a user's."""
 
 import io
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from dpuflow.build.summary import Summary
 from dpuflow.errors import InputError
 from dpuflow.folders import sha256_of
 from dpuflow.plan.local import Runnable
-from dpuflow.settings import read_text, validated
+from dpuflow.settings import read_json, validated
 
 
 class Contents(NamedTuple):
@@ -77,10 +76,7 @@ def _manifest_document(folder: Path) -> dict[str, object]:
     if not path.is_file():
         cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"{folder}: is not a build: {cause}. `dpuflow build` makes one")
-    try:
-        document = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}: is not valid JSON: {error}") from error
+    document = read_json(path)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{path}: is not the manifest of a dpuflow build")
     return document

@@ -1,6 +1,5 @@
 """Data sets and results in the BOP format."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from dpuflow.errors import InputError
 from dpuflow.evaluation.classes import listed
 from dpuflow.evaluation.dataset import Dataset, Picture, PosedObject, Truth
 from dpuflow.images import find_images
-from dpuflow.settings import read_text, validated
+from dpuflow.settings import read_json, validated
 
 RESULTS_HEADER = "scene_id,im_id,obj_id,score,R,t,time"
 _TRUTHS = "scene_gt.json"
@@ -201,8 +200,5 @@ def _numbered(folder: Path) -> dict[int, Path]:
 
 
 def _table(path: Path, entry: type[Entry]) -> dict[int, Entry]:
-    try:
-        document = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: is not valid JSON: {error}") from error
+    document = read_json(path)
     return validated(document, RootModel[dict[NonNegativeInt, entry]], path).root  # type: ignore[valid-type]

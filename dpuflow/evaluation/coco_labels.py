@@ -1,6 +1,5 @@
 """Labels in COCO's JSON format."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from dpuflow.evaluation.classes import match_classes
 from dpuflow.evaluation.coco_masks import Rle, labelled_mask
 from dpuflow.evaluation.dataset import MAX_LABEL_BYTES, Dataset, Picture, Truth
 from dpuflow.evaluation.pairing import pair_pictures
-from dpuflow.settings import check_size, read_text, validated
+from dpuflow.settings import check_size, read_json, validated
 
 _Position = Annotated[float, Field(gt=-1e9, lt=1e9)]
 _Length = Annotated[float, Field(ge=0, lt=1e9)]
@@ -84,10 +83,7 @@ def _mask(entry: _Annotation, image: _Image, path: Path) -> Rle:
 
 def _parse(path: Path) -> _Instances:
     check_size(path, MAX_LABEL_BYTES)
-    try:
-        document = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: is not valid JSON: {error}") from error
+    document = read_json(path)
     if not isinstance(document, dict):
         raise InputError(f"{path}: is not COCO labels: an object with images, annotations and categories")
     instances = validated(document, _Instances, path)

@@ -1,14 +1,12 @@
 """study.json: the cells of a study, and what became of each. `study` writes it and `report` reads it."""
 
-import json
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from dpuflow.errors import InputError
 from dpuflow.results import Record
-from dpuflow.settings import read_text, validated
+from dpuflow.settings import read_versioned, validated
 
 FILE = "study.json"
 FORMAT = "dpuflow-study"
@@ -48,14 +46,5 @@ class StudyRecord(Record):
 
 
 def read_study_record(path: Path) -> StudyRecord:
-    try:
-        document = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}: is not valid JSON: {error}") from error
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InputError(f"{path}: is not the record of a dpuflow study")
-    if document.get("version") != VERSION:
-        raise InputError(
-            f"{path}: has format version {document.get('version')}, and this dpuflow reads {VERSION}"
-        )
+    document = read_versioned(path, FORMAT, VERSION, "the record of a dpuflow study")
     return validated(document, StudyRecord, path)

@@ -1,11 +1,12 @@
 """`report`: writes the page, the CSV file and the Markdown table."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from dpuflow.errors import InputError
-from dpuflow.folders import writing
+from dpuflow.folders import check_replaceable_file, writing
 from dpuflow.report.page import HTML_START, as_html
 from dpuflow.report.sources import Source, gather
 from dpuflow.report.tables import CSV_START, MARKDOWN_START, as_csv, as_markdown
@@ -47,14 +48,5 @@ def report_files(output: Path) -> tuple[Path, Path, Path]:
         raise InputError(f"{output}: the name of a report ends in .html")
     files = output, output.with_suffix(".csv"), output.with_suffix(".md")
     for file, start in zip(files, (HTML_START, _BOM + CSV_START, MARKDOWN_START), strict=True):
-        try:
-            if file.exists() and (not file.is_file() or not _starts_with(file, start.encode())):
-                raise InputError(f"{file}: is not from a report, and would be lost; choose another name")
-        except OSError as error:
-            raise InputError(f"{file}: {error.strerror}") from error
+        check_replaceable_file(file, re.escape(start.encode()), "a report")
     return files
-
-
-def _starts_with(path: Path, start: bytes) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(start)) in (start, b"")

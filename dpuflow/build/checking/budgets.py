@@ -1,6 +1,5 @@
 """Limits on a check: fixed ones, and those that an earlier result sets."""
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from dpuflow.boards import Board
 from dpuflow.build.checking.outcome import Check
 from dpuflow.build.summary import HostLayer, Speed, Summary
 from dpuflow.errors import CheckFailed, InputError
-from dpuflow.settings import read_text, validated
+from dpuflow.settings import read_json, validated
 
 
 class Figures(BaseModel):
@@ -48,10 +47,7 @@ class Budgets:
 
 
 def read_baseline(path: Path) -> Baseline:
-    try:
-        entries = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: is not valid JSON: {error}") from error
+    entries = read_json(path)
     if not isinstance(entries, list):
         raise InputError(f"{path}: is not a result of `dpuflow check`")
     checks = (validated(entry, Earlier, path) for entry in entries)
