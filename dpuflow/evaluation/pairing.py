@@ -18,13 +18,15 @@ def path_parts(name: str) -> tuple[str, ...]:
 def pair_pictures(names: Sequence[str], images: Path, source: Path, notes: list[str]) -> dict[int, Path]:
     """The picture for each position in `names` that has one. Either side may be a subset of the other."""
     paths = find_images(images)
-    namesakes = defaultdict(list)
-    for path in paths:
-        namesakes[path_parts(path.name)].append(path)
-    found = {}
+    endings, present, found = _by_ending(paths), set(paths), {}
     for position, parts in enumerate(map(path_parts, names)):
-        if candidates := namesakes.get(parts[-1:]):
-            found[position] = _closest(parts, candidates, images, source)
+        if parts[-1:] in endings:
+            closest = exact if (exact := images.joinpath(*parts)) in present else _closest(parts, endings)
+            if closest is None:
+                raise InputError(
+                    f"{source}: '{'/'.join(parts)}' could be any of several pictures in {images}"
+                )
+            found[position] = closest
     claims = Counter(found.values())
     if twice := [path for path, count in claims.items() if count > 1]:
         raise InputError(f"{source}: has more than one entry for {twice[0]}")
@@ -40,13 +42,18 @@ def pair_pictures(names: Sequence[str], images: Path, source: Path, notes: list[
     return found
 
 
-def _closest(parts: tuple[str, ...], candidates: list[Path], images: Path, source: Path) -> Path:
-    if len(candidates) == 1:
-        return candidates[0]
-    if (exact := images.joinpath(*parts)) in candidates:
-        return exact
-    for length in range(2, len(parts) + 1):
-        candidates = [path for path in candidates if path_parts(str(path))[-length:] == parts[-length:]]
-        if len(candidates) == 1:
+def _by_ending(paths: Sequence[Path]) -> dict[tuple[str, ...], list[Path]]:
+    """Each picture under its name, and under each longer end of its path: thousands may share a name."""
+    endings = defaultdict(list)
+    for path in paths:
+        parts = (*path_parts(str(path.parent)), unicodedata.normalize("NFC", path.name))
+        for start in range(len(parts)):
+            endings[parts[start:]].append(path)
+    return endings
+
+
+def _closest(parts: tuple[str, ...], endings: dict[tuple[str, ...], list[Path]]) -> Path | None:
+    for length in range(1, len(parts) + 1):
+        if len(candidates := endings.get(parts[-length:], [])) == 1:
             return candidates[0]
-    raise InputError(f"{source}: '{'/'.join(parts)}' could be any of several pictures in {images}")
+    return None

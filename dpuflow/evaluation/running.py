@@ -1,6 +1,7 @@
 """Predictions and annotated copies for pictures, folders and videos."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -52,14 +53,14 @@ class Source(NamedTuple):
 
 def find_sources(inputs: Sequence[Path]) -> list[Source]:
     sources, taken = [], set()
+    numbers = defaultdict[str, Iterator[int]](lambda: count(2))
     for given in inputs:
         if not given.exists():
             raise InputError(f"{given}: no such file or folder")
         for path in find_images(given) if given.is_dir() else [given]:
             name = stem = "-".join((*path.relative_to(given).parts[:-1], path.stem))[-200:]
-            numbers = count(2)
             while name.casefold() in taken:
-                name = f"{stem}-{next(numbers)}"
+                name = f"{stem}-{next(numbers[stem])}"
             taken.add(name.casefold())
             sources.append(Source(path, name))
     return sources

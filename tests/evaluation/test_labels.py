@@ -13,6 +13,7 @@ from dpuflow.evaluation import read_labels
 from dpuflow.evaluation.class_labels import read_classes
 from dpuflow.evaluation.coco_labels import read_coco
 from dpuflow.evaluation.coco_masks import encoded, labelled_mask
+from dpuflow.evaluation.pairing import pair_pictures
 from dpuflow.evaluation.yolo_labels import read_data_yaml, read_yolo_folder
 from tests.runtime.detectors import model_with, plan_for
 
@@ -98,6 +99,15 @@ def test_a_subset_of_pictures_is_scored_and_reported(files, note):
 def test_coco_labels_that_would_score_wrongly_are_refused(arguments, changes, cause):
     with pytest.raises(InputError, match=cause):
         read(coco(*arguments, **changes))
+
+
+def test_pictures_of_one_name_are_told_apart_by_their_folders():
+    write({f"images/{folder}/rgb.png": "" for folder in ("1", "2", "x/1")})
+    names = ["D:\\set\\2\\rgb.png", "1/rgb.png", "data/x/1/rgb.png"]
+    found = pair_pictures(names, Path("images"), Path("val.json"), [])
+    assert [path.parent.as_posix() for path in found.values()] == ["images/2", "images/1", "images/x/1"]
+    with pytest.raises(InputError, match="any of several"):
+        pair_pictures(["data/1/rgb.png"], Path("images"), Path("val.json"), [])
 
 
 def test_yolo_files_as_people_save_them():
