@@ -49,13 +49,15 @@ def command(
 
     from dpuflow.build import open_build
     from dpuflow.evaluation import evaluate
-    from dpuflow.evaluation.layers import check_comparable, compare_layers
     from dpuflow.evaluation.outputs import check_detections_file
     from dpuflow.folders import writing
     from dpuflow.images import find_images
 
     build, thresholds = open_build(folder), Thresholds(confidence, nms, limit)
     if layers:
+        # It brings in ONNX and the quantizer, which take a second to import.
+        from dpuflow.evaluation.layers import check_comparable, compare_layers
+
         check_comparable(build)
     if labels is None:
         if not (layers and images) or detections or max_drop is not None:
