@@ -9,8 +9,8 @@ from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from dpuflow.caching import cached_jit
 from dpuflow.dpu import isa
 from dpuflow.dpu.isa import Queue
 
@@ -55,7 +55,7 @@ def waits(instructions: np.ndarray) -> np.ndarray:
     return givers
 
 
-@njit(cache=True)
+@cached_jit()
 def _run(
     queues: np.ndarray, givers: np.ndarray, cycles: np.ndarray, finish: np.ndarray, order: np.ndarray
 ) -> int:

@@ -3,13 +3,14 @@
 import numpy as np
 from numba import njit
 
+from dpuflow.caching import cached_jit
 from dpuflow.engine.tiles import DENSE_PIXELS, DEPTHWISE_PIXELS, LANES, dense_tile, depthwise_tile
 
 # Pixels that pass through one block of weights before the next block; both tile sizes divide it.
 _CHUNK = 96
 
 
-@njit(cache=True, nogil=True)
+@cached_jit(nogil=True)
 def look_up(table: np.ndarray, x: np.ndarray) -> np.ndarray:
     result = np.empty(len(x), np.int8)
     for i in range(len(x)):
@@ -17,7 +18,7 @@ def look_up(table: np.ndarray, x: np.ndarray) -> np.ndarray:
     return result
 
 
-@njit(cache=True, nogil=True)
+@cached_jit(nogil=True)
 def look_up_pairs(table: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     result = np.empty(len(first), np.int8)
     for i in range(len(first)):
@@ -40,7 +41,7 @@ def _widen(x: np.ndarray, top: int, left: int, rows: int, row_values: int, wide:
                 into[i] = 0
 
 
-@njit(cache=True, nogil=True)
+@cached_jit(nogil=True)
 def convolve(
     x: np.ndarray,
     reading: tuple[int, int, int, int, int, int, int],

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from dpuflow.caching import cached_jit
+
 _LEAN: dict[str, Any] = {"no_cfunc_wrapper": True, "error_model": "numpy"}
 _UNCALLED_BY_PYTHON: dict[str, Any] = {"no_cpython_wrapper": True}
-entry: Any = njit(cache=True, **_LEAN)
+entry: Any = cached_jit(**_LEAN)
 inner: Any = njit(**_LEAN, **_UNCALLED_BY_PYTHON)
 
 # Casts. Numba compiles a function again for every literal or width that it is called with, and does not
