@@ -63,6 +63,8 @@ def _convolutional(net: Network, section: Section) -> Tensor:
     pad = ops.Padding(*[(size // 2 if section.flag("pad") else padding) * dilation] * 4)
     if x.shape[3] % groups:
         raise section.error(f"groups={groups} does not divide its {x.shape[3]} input channels")
+    # Before the batch norm, which comes first in the file and would fill the memory.
+    net.weights.expect(section, filters * size * size * x.shape[3] // groups + 4 * filters)
     net.filters[section.index] = _read_filter(net, (filters, x.shape[3] // groups, size, size))
     weights, bias, norm = net.filters[section.index]
     conv = ops.Conv(*_filter(weights, bias), (1, 1) if blurs else stride, pad, (dilation, dilation), groups)

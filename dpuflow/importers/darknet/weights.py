@@ -54,8 +54,11 @@ class Weights:
 
     def hold(self, section: Section, count: int) -> None:
         """Counts towards the limit. A layer that shares weights holds its own copy."""
+        self.expect(section, count)
         self._held += count
-        if self._held > MAX_PARAMETERS:
+
+    def expect(self, section: Section, count: int) -> None:
+        if self._held + count > MAX_PARAMETERS:
             raise section.error(f"takes the network past {MAX_PARAMETERS:,} parameters, which is the limit")
 
     def batch_norm(self, section: Section, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
