@@ -18,7 +18,7 @@ from dpuflow.evaluation.tasks import Task, condensed, read_labels, score, task_o
 from dpuflow.images import read_image
 from dpuflow.model import Model
 from dpuflow.plan.local import Runnable, runnable_model
-from dpuflow.progress import Progress, silent
+from dpuflow.progress import Progress, silent, step
 
 FOR_SCORING = Thresholds(confidence=0.005, nms=0.45, limit=100)
 _MOST_WORKERS = 8
@@ -60,9 +60,11 @@ def evaluate(
         runnables.append(runnable_build(build, "float_plan"))
     plan = runnables[0].plan
     folder = Path(images) if images else None
-    dataset = labels if isinstance(labels, Dataset) else read_labels(Path(labels), folder, plan)
+    with step(progress, "Reading the labels"):
+        dataset = labels if isinstance(labels, Dataset) else read_labels(Path(labels), folder, plan)
     sizes, predictions = _predict(runnables, dataset, thresholds, progress)
-    scores = [score(plan, dataset, sizes, own) for own in predictions]
+    with step(progress, "Comparing with the labels"):
+        scores = [score(plan, dataset, sizes, own) for own in predictions]
     return Evaluation(task_of(plan), dataset, predictions[0], scores[0], scores[1] if scores[1:] else None)
 
 
