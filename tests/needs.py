@@ -14,7 +14,7 @@ DATA = Path(os.environ.get("DPUFLOW_TEST_DATA", ROOT.parent / "shared" / "data")
 def lacking(reason):
     if os.environ.get("CI"):
         pytest.fail(reason, pytrace=False)
-    pytest.skip(reason)
+    pytest.skip(reason, allow_module_level=True)
 
 
 def data(relative):
