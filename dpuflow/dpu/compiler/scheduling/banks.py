@@ -64,7 +64,7 @@ class FeatureBanks:
                 lowest, best = price, (first, index + count - first)
         return Offer(lowest, *best)
 
-    def join_gaps(self, rested: float) -> None:
+    def join_gaps(self, rested: float, fence: Callable[[list[Command]], Command]) -> None:
         """Makes one of neighbouring gaps that were free by then, or too small to matter alone."""
         joined = self.stretches[:1]
         for stretch in self.stretches[1:]:
@@ -78,7 +78,7 @@ class FeatureBanks:
                 joined.append(stretch)
             else:
                 size, moment = last.size + stretch.size, max(last.moment, stretch.moment)
-                joined[-1] = Stretch(last.address, size, None, last.users + stretch.users, moment)
+                joined[-1] = Stretch(last.address, size, None, [fence(last.users + stretch.users)], moment)
         self.stretches = joined
 
     def offered(self, offer: Offer) -> list[Stretch]:

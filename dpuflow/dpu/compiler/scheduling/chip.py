@@ -201,13 +201,16 @@ class Chip:
             if old.block:
                 self._evict(old.block)
         state.stretch, waits = banks.take(offer, block)
-        banks.join_gaps(self.clock - 2 * _LEAD)
+        banks.join_gaps(self.clock - 2 * _LEAD, self._fence_for)
         state.place = Place(block, group, state.stretch.address)
-        state.fence = Command(None, waits)
+        state.fence = self._fence_for(waits)
         state.stretch.users.append(state.fence)
-        self.commands.append(state.fence)
         if block.window.is_sliding:
             self._sliding[block.window] = (group, self._sliding.get(block.window, (group, 0))[1] + 1)
+
+    def _fence_for(self, commands: list[Command]) -> Command:
+        self.commands.append(Command(None, commands))
+        return self.commands[-1]
 
     def _evict(self, block: Block) -> None:
         patches = self._states[block].patches

@@ -13,6 +13,8 @@ from dpuflow.dpu.isa import Queue
 from dpuflow.dpu.target import BANK_DEPTH
 
 _MOST_WEIGHT_WORDS = BANK_DEPTH * 7 // 8
+_MOST_STAGES = 64
+"""A longer group gains nothing, and every length has to be priced."""
 _MOST_LAYERS = 400
 _MOST_STRIPS = 12
 _WAITING_WORDS = 700
@@ -215,7 +217,7 @@ def plain_cuts(network: Network) -> tuple[Cut, ...]:
 
 def _runs_ending_at(network: Network, last: int) -> Iterator[_Price]:
     pricer = _Pricer(network, last)
-    for first in range(last, -1, -1):
+    for first in range(last, max(last - _MOST_STAGES, -1), -1):
         if first < last and (network.stages[first][0].stage or 0) <= pricer.barrier:
             return
         for layer in reversed(network.stages[first]):
