@@ -19,7 +19,9 @@ class Balance(NamedTuple):
 
     def factors(self, exponents: np.ndarray) -> np.ndarray:
         """As large as the caps allow."""
-        largest = (self.caps - exponents[:, None]).min(0)
+        return self._or_given((self.caps - exponents[:, None]).min(0))
+
+    def _or_given(self, largest: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(self.given), np.where(np.isinf(largest), 0, largest), self.given)
 
     def best_exponents(self, forced: Mapping[int, int]) -> np.ndarray:
@@ -27,18 +29,29 @@ class Balance(NamedTuple):
         highest = np.floor(np.fmin.reduce(self.caps - self.given, 1, initial=np.inf))
         exponents = self._first_guess(forced, highest)
         free = [row for row in range(len(exponents)) if row not in forced]
-        least, improved = self._cost(exponents), True
+        rooms, noise = self.caps - exponents[:, None], np.exp2(-2.0 * exponents) @ self.noise
+        lowest = rooms.min(0)
+        least, improved = self._cost(noise, lowest), True
         while improved:
             improved = False
             for row, step in product(free, (1, -1)):
-                trial = exponents.copy()
-                trial[row] += step
-                if trial[row] <= highest[row] and (cost := self._cost(trial)) < least * (1 - 1e-4):
-                    exponents, least, improved = trial, cost, True
+                if (moved := exponents[row] + step) > highest[row]:
+                    continue
+                # Only the columns that this row was holding down need the other rows again.
+                own, rooms[row] = rooms[row].copy(), self.caps[row] - moved
+                lower = np.minimum(lowest, rooms[row])
+                freed = (own == lowest) & (rooms[row] > own)
+                lower[freed] = rooms[:, freed].min(0)
+                changed = noise + (4.0**-moved - 4.0 ** -exponents[row]) * self.noise[row]
+                if (cost := self._cost(changed, lower)) < least * (1 - 1e-4):
+                    exponents[row], lowest, least, improved = moved, lower, cost, True
+                    noise = np.exp2(-2.0 * exponents) @ self.noise
+                else:
+                    rooms[row] = own
         return exponents
 
-    def _cost(self, exponents: np.ndarray) -> float:
-        return float(np.exp2(-2.0 * exponents) @ self.noise @ np.exp2(-2 * self.factors(exponents)))
+    def _cost(self, noise: np.ndarray, largest: np.ndarray) -> float:
+        return float(noise @ np.exp2(-2 * self._or_given(largest)))
 
     def _first_guess(self, forced: Mapping[int, int], highest: np.ndarray) -> np.ndarray:
         """Fits each row to the rows before it."""
