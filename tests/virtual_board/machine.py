@@ -59,7 +59,8 @@ class VirtualBoard:
         self.key = new_key(self.folder / "client_key")
         with socket.create_server(("127.0.0.1", 0)) as placeholder:
             self.port = placeholder.getsockname()[1]
-        self._install_software(python, sysfs, dpu)
+        self._mounts = []
+        self._install_software(python if root_login else self._shown_to_all(Path(python)), sysfs, dpu)
         self._write_accounts()
         self._server = self._start(
             [*(self._sshd() if server == "sshd" else self._dropbear()), *options], disk_mb
@@ -109,6 +110,11 @@ class VirtualBoard:
         self._server.terminate()
         self._server.wait()
         shutil.rmtree(self.folder)
+
+    def _shown_to_all(self, python):
+        """The checkout may lie in a folder that only root can enter."""
+        self._mounts.append(f"mkdir python; mount --bind {shlex.quote(str(python.parent.parent))} python")
+        return self.folder / "python/bin" / python.name
 
     def _install_software(self, python, sysfs, dpu):
         """There is no compiler, pip or SFTP."""
@@ -168,6 +174,7 @@ class VirtualBoard:
     def _start(self, command, disk_mb):
         steps = [
             *(f"mount --bind etc/{own.name} /etc/{own.name}" for own in (self.folder / "etc").iterdir()),
+            *self._mounts,
             "mount -t tmpfs -o mode=755 none /run; mkdir /run/sshd",
             f"mkdir home; mount -t tmpfs -o size={disk_mb}m,mode=755 none home",
             f"mkdir home/.ssh; cp client_key.pub home/.ssh/authorized_keys; chown -R {self.user} home",
