@@ -9,6 +9,7 @@ import numpy as np
 
 from dpuflow.dpu import isa, rounding, tokens, window
 from dpuflow.dpu.isa import AluMode, Opcode, Queue
+from dpuflow.dpu.limits import MAX_CONV_STRIDE
 from dpuflow.dpu.listing import Listing
 from dpuflow.dpu.program import Program
 from dpuflow.dpu.target import BANK_DEPTH
@@ -29,7 +30,6 @@ MAX_BACKLOG: Mapping[tuple[Queue, Queue], int] = {
 }
 """By giver and taker, the most tokens that AMD's programs leave on a counter, in file order."""
 
-MAX_CONV_STRIDE = 3
 BANK_GROUPS = 2
 
 _ALU_MODES = (

@@ -9,6 +9,8 @@ from dpuflow.dpu.target import BANK_DEPTH, Target
 from dpuflow.graph import Graph, Node, Tensor, ops
 
 MAX_PIXEL_WORDS = 256
+MAX_CONV_STRIDE = 3
+"""The largest in AMD's programs."""
 WINDOW_LINES = 4
 """An instruction has four base addresses, so its window may go round the banks four times."""
 
@@ -101,7 +103,7 @@ def stride_folds(stride: ops.Pair, output: ops.Pair) -> ops.Pair:
     """The block of pixels that CONV takes as one, to stay within the strides that AMD's programs use."""
 
     def fold(stride: int, size: int) -> int:
-        left = max(divisor for divisor in (1, 2, 3) if stride % divisor == 0)
+        left = max(divisor for divisor in range(1, MAX_CONV_STRIDE + 1) if stride % divisor == 0)
         return stride // left if size > 1 else 1
 
     return fold(stride[0], output[0]), fold(stride[1], output[1])

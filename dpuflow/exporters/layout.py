@@ -5,12 +5,12 @@ and is transposed only for a reader that needs another, so a network of convolut
 """
 
 from abc import ABC, abstractmethod
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from dpuflow.graph import Graph, ops
+from dpuflow.graph.builder import claim_name
 
 Order = tuple[int, ...]
 NCHW: Order = (0, 3, 1, 2)
@@ -101,8 +101,4 @@ class LayoutWriter(ABC):
 
     def new_name(self, role: str) -> str:
         wanted = f"{self.stem}/{role}"
-        name, numbers = wanted, count(1)
-        while name in self._taken:
-            name = f"{wanted}_{next(numbers)}"
-        self._taken.add(name)
-        return name
+        return claim_name(wanted, self._taken)

@@ -8,6 +8,15 @@ from dpuflow.graph import ops
 from dpuflow.graph.graph import Graph, Node, Tensor
 
 
+def claim_name(wanted: str, taken: set[str]) -> str:
+    """`wanted`, with a number if that is taken. The name joins `taken`."""
+    name, numbers = wanted, count(1)
+    while name in taken:
+        name = f"{wanted}_{next(numbers)}"
+    taken.add(name)
+    return name
+
+
 class GraphBuilder:
     def __init__(self, name: str, taken: Iterable[str] = ()) -> None:
         self.name = name
@@ -16,7 +25,7 @@ class GraphBuilder:
         self._taken = set(taken)
 
     def input(self, name: str, shape: ops.Shape, fix_point: int | None = None) -> Tensor:
-        self.inputs.append(Tensor(self._unique(name), shape, fix_point))
+        self.inputs.append(Tensor(claim_name(name, self._taken), shape, fix_point))
         return self.inputs[-1]
 
     def add(
@@ -27,17 +36,10 @@ class GraphBuilder:
             shape = op.shape(*(tensor.shape for tensor in inputs))
         except ValueError as error:
             raise InputError(f"{self.name}: layer '{origin}': {error}") from error
-        output = Tensor(self._unique(name or origin), shape, fix_point)
+        output = Tensor(claim_name(name or origin, self._taken), shape, fix_point)
         self.nodes.append(Node(op, tuple(tensor.name for tensor in inputs), output, origin))
         return output
 
     def finish(self, *outputs: Tensor) -> Graph:
         names = tuple(tensor.name for tensor in outputs)
         return Graph(self.name, tuple(self.inputs), tuple(self.nodes), names).pruned()
-
-    def _unique(self, wanted: str) -> str:
-        name, numbers = wanted, count(1)
-        while name in self._taken:
-            name = f"{wanted}_{next(numbers)}"
-        self._taken.add(name)
-        return name

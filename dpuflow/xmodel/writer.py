@@ -1,12 +1,12 @@
 """Puts an .xmodel together, operator by operator and subgraph by subgraph."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import count
 from typing import Any
 
 import numpy as np
 
 from dpuflow.graph import Tensor
+from dpuflow.graph.builder import claim_name
 from dpuflow.xmodel.attributes import store_attributes
 from dpuflow.xmodel.file import Kind, XirOp
 from dpuflow.xmodel.schema import ModelMessage
@@ -33,11 +33,7 @@ class Writer:
         self._unassigned: list[str] = []
 
     def fresh(self, wanted: str) -> str:
-        name, numbers = wanted, count(1)
-        while name in self._taken:
-            name = f"{wanted}_{next(numbers)}"
-        self._taken.add(name)
-        return name
+        return claim_name(wanted, self._taken)
 
     def add(
         self,

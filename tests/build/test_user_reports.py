@@ -7,7 +7,7 @@ import onnx
 
 from dpuflow import build_model
 from tests.importers.onnx.compare import model_of
-from tests.importers.onnx.test_decoding import yolov8
+from tests.importers.onnx.test_decoding import yolov8_after
 
 
 def raw_build(proto, board, calib):
@@ -34,13 +34,7 @@ def test_heat_maps_on_an_inverted_residual_are_the_same_from_run_and_from_the_ma
 
 
 def test_boxes_and_scores_in_one_tensor_get_no_int8_scale_on_a_jetson(calib):
-    proto = yolov8()
-    for node in proto.graph.node[:2]:
-        node.input[0] = "features"
-    stem = model_of("s0 = Conv(x, w0) features = Relu(s0)", w0=(3, 3, 1, 1)).graph
-    for node in reversed(stem.node):
-        proto.graph.node.insert(0, node)
-    proto.graph.initializer.extend(stem.initializer)
+    proto = yolov8_after("s0 = Conv(x, w0) features = Relu(s0)")
     nodes = onnx.load(raw_build(proto, "jetson-orin", calib).file("model.onnx")).graph.node
     kinds = [node.op_type for node in nodes]
     assert "QuantizeLinear" in kinds

@@ -10,7 +10,7 @@ from dpuflow.exporters.caffe import export_caffe
 from dpuflow.importers import import_model
 from dpuflow.recipes import load_model
 from tests.importers.onnx.compare import model_of
-from tests.importers.onnx.test_decoding import yolov8
+from tests.importers.onnx.test_decoding import yolov8_after
 from tests.importers.references import assert_close, ours
 
 
@@ -34,13 +34,7 @@ def test_leaky_blocks_with_a_dynamic_batch_are_one_subgraph(checked, slope):
 
 @pytest.mark.parametrize("release", ["2.5", "3.0"])
 def test_silu_and_attached_box_decoding_are_one_subgraph(checked, release):
-    model = yolov8()
-    for node in model.graph.node[:2]:
-        node.input[0] = "features"
-    stem = model_of("s0 = Conv(x, w0) s1 = Sigmoid(s0) features = Mul(s0, s1)", w0=(3, 3, 1, 1)).graph
-    for node in reversed(stem.node):
-        model.graph.node.insert(0, node)
-    model.graph.initializer.extend(stem.initializer)
+    model = yolov8_after("s0 = Conv(x, w0) s1 = Sigmoid(s0) features = Mul(s0, s1)")
     fingerprint = {"2.5": "0x101000016010407", "3.0": "0x101000056010407"}[release]
     assert checked(model, "--target", fingerprint) == (1, 0)
 

@@ -19,6 +19,17 @@ def with_metadata(model, **entries):
     return model
 
 
+def yolov8_after(stem):
+    """`stem` makes `features` from `x`, with the 1x1 weights `w0`."""
+    model, first = yolov8(), model_of(stem, w0=(3, 3, 1, 1)).graph
+    for node in model.graph.node[:2]:
+        node.input[0] = "features"
+    for node in reversed(first.node):
+        model.graph.node.insert(0, node)
+    model.graph.initializer.extend(first.initializer)
+    return model
+
+
 def yolov8(offset=0.5, shape=(1, 3, 32, 48)):
     """One grid of 6x4 cells with four bins, decoded as Ultralytics does."""
     body = """

@@ -1,5 +1,7 @@
 """Collects layers, and moves values between buffers and DDR."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dpuflow.dpu.compiler.ddr import WHOLE, Area, Storage, View
@@ -45,6 +47,12 @@ class Builder:
 
     def new_piece(self, size: ops.Pair, channels: int) -> Piece:
         return Piece(Buffer(*size, self.target.words(channels)), range(channels))
+
+    def make(self, layer: Callable[..., Layer], size: ops.Pair, channels: int, **options: object) -> Piece:
+        """Adds a layer that fills a new buffer."""
+        piece = self.new_piece(size, channels)
+        self.add(layer(origin=self.origin, output=Operand.whole(piece.buffer), **options))
+        return piece
 
     def constant(self, values: np.ndarray) -> View:
         height, width, channels = values.shape

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dpuflow.dpu import rounding
 from dpuflow.dpu.arithmetic import average_factor
-from dpuflow.dpu.compiler.layers import Alu, Bank, Conv, Entry, Layer, Operand, Walk
+from dpuflow.dpu.compiler.layers import Alu, Bank, Conv, Entry, Layer, Walk
 from dpuflow.dpu.compiler.lowering.builder import Builder
 from dpuflow.dpu.compiler.lowering.dense import convolve
 from dpuflow.dpu.compiler.lowering.kernel import STAGE_WORDS, Kernel, Window, in_words
@@ -56,14 +57,14 @@ def depthwise(builder: Builder, value: Value, kernel: Kernel, conv_share: float)
     It makes more rows at once than the ALU, and only it has leaky ReLU.
     """
     value, window, word_bytes = builder.aligned(value), kernel.window, builder.word_bytes
+    needs_conv = kernel.fields["act_type"] == rounding.ACT_LEAKY
+    if window == Window(Walk(), Walk(), value.extent[:2]) and not needs_conv:
+        return _scale_and_shift(builder, value, kernel)
     words = [
         (own[part.start : part.stop], Piece(piece.buffer, piece.lanes[part.start : part.stop]))
         for own, piece in value.spans()
         for part in chunks(range(len(own)), word_bytes)
     ]
-    needs_conv = kernel.fields["act_type"] == rounding.ACT_LEAKY
-    if window == Window(Walk(), Walk(), value.extent[:2]) and not needs_conv:
-        return _scale_and_shift(builder, value, kernel)
     if stride_folds((window.rows.stride, window.columns.stride), window.size) != (1, 1):
         if needs_conv:
             return Value.joined(piece for word in words for piece in _as_dense(builder, *word, kernel).pieces)
@@ -119,19 +120,12 @@ def _scale_and_shift(builder: Builder, value: Value, kernel: Kernel) -> Value:
     """A 1x1 kernel is too little work to be worth cutting up for CONV, or parting from its input's stage."""
     pieces = []
     for channels, piece in value.spans():
-        source, made = piece.operand(builder.word_bytes), builder.new_piece(kernel.window.size, len(channels))
+        source = piece.operand(builder.word_bytes)
         fields, parameters = _alu_arithmetic(builder, kernel, channels)
-        builder.add(
-            Alu(
-                origin=builder.origin,
-                inputs=(source,),
-                output=Operand.whole(made.buffer),
-                stage=builder.stage_beside(source),
-                parameters=parameters,
-                fields=fields,
-            )
+        layer = partial(Alu, inputs=(source,), parameters=parameters, fields=fields)
+        pieces.append(
+            builder.make(layer, kernel.window.size, len(channels), stage=builder.stage_beside(source))
         )
-        pieces.append(made)
     return Value(tuple(pieces))
 
 
@@ -167,17 +161,14 @@ def _layer(
     parameters: tuple[Entry, ...] = (),
 ) -> Piece:
     window = window.for_banks(builder.target)
-    piece = builder.new_piece(window.size, len(source.lanes))
-    builder.add(
-        kind(
-            origin=builder.origin,
-            inputs=(builder.gather((source.operand(builder.word_bytes),), window.rows.stride),),
-            output=Operand.whole(piece.buffer),
-            stage=stage,
-            rows=window.rows,
-            columns=window.columns,
-            parameters=parameters,
-            fields=fields,
-        )
+    return builder.make(
+        kind,
+        window.size,
+        len(source.lanes),
+        inputs=(builder.gather((source.operand(builder.word_bytes),), window.rows.stride),),
+        stage=stage,
+        rows=window.rows,
+        columns=window.columns,
+        parameters=parameters,
+        fields=fields,
     )
-    return piece

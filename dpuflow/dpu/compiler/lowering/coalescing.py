@@ -21,8 +21,9 @@ def coalesce(network: Network) -> Network:
 
 
 def _needed(network: Network) -> Network:
-    needed = {s for s in network.layers if isinstance(s, Store) and s.view.storage.area is Area.OUTPUTS}
-    wanted: set[Layer] = set(needed)
+    wanted: set[Layer] = {
+        s for s in network.layers if isinstance(s, Store) and s.view.storage.area is Area.OUTPUTS
+    }
     for layer in reversed(network.layers):
         if layer in wanted:
             wanted.update(network.sources[layer], network.stores[layer])

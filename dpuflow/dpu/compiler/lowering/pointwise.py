@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from dpuflow.dpu import rounding
 from dpuflow.dpu.arithmetic import HARD_SIGMOID_SHIFT
-from dpuflow.dpu.compiler.layers import Alu, Bank, Elementwise, Entry, Layer, Operand, Table
+from dpuflow.dpu.compiler.layers import Alu, Bank, Elementwise, Entry, Layer, Table
 from dpuflow.dpu.compiler.lowering.builder import Builder
 from dpuflow.dpu.compiler.lowering.values import Value
 from dpuflow.dpu.isa import AluMode, ElewType
@@ -41,23 +41,15 @@ def scale_channels(builder: Builder, value: Value, factors: Value, right: int) -
     """The factors go through DDR into the ALU's weight bank."""
     vector, pieces = builder.in_ddr(factors), []
     for channels, piece in builder.aligned(value).spans():
-        source, made = piece.operand(builder.word_bytes), builder.new_piece(value.extent[:2], len(channels))
+        source = piece.operand(builder.word_bytes)
         table = Table(Bank.ALU_WEIGHTS, vector.channels(channels.start, channels.stop), len(source.words))
-        builder.add(
-            Alu(
-                origin=builder.origin,
-                inputs=(source,),
-                output=Operand.whole(made.buffer),
-                stage=builder.new_stage(),
-                parameters=(Entry(table),),
-                fields={
-                    "exec_mode": AluMode.DEPTHWISE_UNBIASED,
-                    "shift_cut": right,
-                    "jump_read_weights": table.words,
-                },
-            )
-        )
-        pieces.append(made)
+        fields = {
+            "exec_mode": AluMode.DEPTHWISE_UNBIASED,
+            "shift_cut": right,
+            "jump_read_weights": table.words,
+        }
+        layer = partial(Alu, inputs=(source,), parameters=(Entry(table),), fields=fields)
+        pieces.append(builder.make(layer, value.extent[:2], len(channels), stage=builder.new_stage()))
     return Value(tuple(pieces))
 
 
@@ -74,10 +66,10 @@ def _piecewise(builder: Builder, values: list[Value], make_layer: Callable[..., 
     pieces = []
     for channels, part in parts:
         inputs = tuple(value.pieces[0].operand(builder.word_bytes) for value in part)
-        piece = builder.new_piece(values[0].extent[:2], len(channels))
-        output, stage = Operand.whole(piece.buffer), builder.stage_beside(*inputs)
-        builder.add(make_layer(origin=builder.origin, inputs=inputs, output=output, stage=stage))
-        pieces.append(piece)
+        stage = builder.stage_beside(*inputs)
+        pieces.append(
+            builder.make(make_layer, values[0].extent[:2], len(channels), inputs=inputs, stage=stage)
+        )
     return Value(tuple(pieces))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from dpuflow.dpu.compiler.layers import Buffer, Layer, Move, Operand, Rearrange, Walk
 from dpuflow.dpu.compiler.ranges import chunks, shifted
 from dpuflow.dpu.compiler.scheduling.costs import overhead
-from dpuflow.dpu.forms import MAX_CONV_STRIDE
+from dpuflow.dpu.limits import MAX_CONV_STRIDE
 from dpuflow.dpu.target import BANK_DEPTH, Target
 
 _MOST_PASSES = 3
