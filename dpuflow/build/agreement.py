@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from dpuflow_remote import Prediction
+from dpuflow_remote.decoders import given_by
 from dpuflow_remote.interpreter import Interpreter
 from dpuflow_remote.optics import nominal_camera
 from dpuflow_remote.segmentation.pasting import full_mask
@@ -19,14 +20,18 @@ _IMAGES = 16
 _SAME_BOX_IOU = 0.5
 
 
+def compared_pictures(paths: Sequence[Path]) -> Sequence[Path]:
+    return paths[:: max(len(paths) // _IMAGES, 1)][:_IMAGES]
+
+
 def compare(
     exact: Interpreter, int8: Interpreter, paths: Sequence[Path], progress: Progress
 ) -> Agreement | None:
     """None for raw outputs, which hold no answers to compare."""
-    kind = exact.plan.kind
+    kind = given_by(exact.plan)
     if kind == "raw":
         return None
-    paths, pairs = paths[:: max(len(paths) // _IMAGES, 1)][:_IMAGES], []
+    paths, pairs = compared_pictures(paths), []
     for frame in map(read_image, paths):
         camera = nominal_camera(*frame.shape[1::-1])
         pairs.append((exact.predict(frame, camera), int8.predict(frame, camera)))

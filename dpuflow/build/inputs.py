@@ -3,11 +3,11 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from dpuflow.errors import InputError
 from dpuflow.images import Samples, find_images
-from dpuflow.model import AaeHead, Arrays, DetectorHead, Model, PvnetHead
+from dpuflow.model import HEADS, AaeHead, Arrays, DetectorHead, Model, PvnetHead
 from dpuflow.plan import check_model
 from dpuflow.progress import Progress
 from dpuflow.recipes import Recipe
@@ -30,7 +30,7 @@ logits = ...         # false if the network ends in its own sigmoid or softmax, 
 
 def require_description(model: Model, recipe: Recipe | None) -> None:
     """Raises InputError, with a recipe to fill in, unless pre-processing and head are known and fit."""
-    detectors = ", ".join(f'"{head.model_fields["kind"].default}"' for head in get_args(DetectorHead))
+    detectors = ", ".join(f'"{kind}"' for kind, head in HEADS.items() if issubclass(head, DetectorHead))
     missing = {"pre-processing": _PREPROCESSING} if model.preprocessing is None else {}
     missing |= {"head": _HEAD.format(detectors=detectors)} if model.head is None else {}
     if not missing:

@@ -2,12 +2,13 @@
 
 import numpy as np
 from dpuflow_remote import Prediction
+from dpuflow_remote.decoders import given_by
 from dpuflow_remote.plan import Plan
 
 
 def fits_model(found: Prediction, plan: Plan) -> bool:
     count, labels = found.scores.size, found.labels
-    has_boxes = plan.decode["kind"] not in ("classes", "label_maps", "raw")
+    has_boxes = given_by(plan) not in ("classes", "label_maps", "raw")
     return bool(
         found.scores.shape == labels.shape == (count,)
         and found.boxes.shape == (count if has_boxes else 0, 4)
@@ -26,7 +27,7 @@ def fits_model(found: Prediction, plan: Plan) -> bool:
 
 def _has_sound_masks(found: Prediction, plan: Plan) -> bool:
     masks, maps = found.masks, found.label_maps
-    if (masks is not None, maps is not None) != (plan.kind == "masks", plan.kind == "label_maps"):
+    if (masks is not None, maps is not None) != (given_by(plan) == "masks", given_by(plan) == "label_maps"):
         return False
     if masks is not None:
         last = plan.stages[-1]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from dpuflow_remote.decoders import given_by
 from dpuflow_remote.plan import load_plan
 
 from dpuflow.build import Build
@@ -11,7 +12,7 @@ from dpuflow.folders import TENSORS_OPENING, check_replaceable_file
 
 
 def check_detections_file(path: Path, build: Build) -> None:
-    task = TASKS.get(load_plan(build.folder).kind)
+    task = TASKS.get(given_by(load_plan(build.folder)))
     if not (task and task.results):
         raise InputError(f"{build.folder}: is no detector, so --detections has nothing to write")
     check_replaceable_file(path, rb'\[{"image_id"|\[]|scene_id,im_id', "detections")

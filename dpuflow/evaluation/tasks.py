@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dpuflow_remote import Prediction
+from dpuflow_remote.decoders import given_by
 from dpuflow_remote.plan import Plan
 
 from dpuflow.errors import InputError
@@ -34,9 +35,6 @@ def _coco_text(dataset: Dataset, predictions: Sequence[Prediction]) -> str:
     return json.dumps(metrics.coco_results(dataset, predictions))
 
 
-_POSES = Task(
-    bop.read_bop, poses.score_poses, {key: own.title for key, own in poses.RECALLS.items()}, bop.bop_results
-)
 TASKS = {
     "boxes": Task(
         labels.read_boxes, metrics.score_boxes, {"ap": "AP", "ap50": "AP50", "ap75": "AP75"}, _coco_text
@@ -54,17 +52,22 @@ TASKS = {
         {"mask_ap": "Mask AP", "mask_ap50": "Mask AP50", "mask_ap75": "Mask AP75", "ap": "Box AP"},
         _coco_text,
     ),
-    "keypoints": _POSES,
-    "codebook": _POSES,
+    "poses": Task(
+        bop.read_bop,
+        poses.score_poses,
+        {key: own.title for key, own in poses.RECALLS.items()},
+        bop.bop_results,
+    ),
 }
+"""By what a decoder gives."""
 
 
 def task_of(plan: Plan) -> Task:
-    if plan.kind not in TASKS:
+    if given_by(plan) not in TASKS:
         raise InputError(
             f"a model with a {plan.kind} head gives no boxes or classes, so labels cannot score it"
         )
-    return TASKS[plan.kind]
+    return TASKS[given_by(plan)]
 
 
 def read_labels(path: Path, images: Path | None, plan: Plan) -> Dataset:

@@ -1,42 +1,18 @@
-"""What a head makes of a graph's outputs."""
+"""What a head makes of a graph's outputs. Each head is one class in a file of this package."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from dpuflow_remote.plan import Step
 
 from dpuflow.errors import InputError, suggestion
 from dpuflow.graph import Graph, Tensor
-from dpuflow.heads import poses, segmentation
-from dpuflow.heads.detectors import lay_out
+from dpuflow.heads.base import BaseHead, DetectorHead, Extent
 from dpuflow.heads.layout import Field, Layout, Misfit
-from dpuflow.model import (
-    AaeHead,
-    BaseHead,
-    ClassifierHead,
-    DetectorHead,
-    Head,
-    MaskHead,
-    ProposalHead,
-    PvnetHead,
-    RawHead,
-    RegionBoxHead,
-    SegmentationHead,
-    TaskHead,
-)
 
 FLAT_LOGIT = 8.0
 """Beyond it, a sigmoid is within 0.0004 of its end."""
 _TELLING = {"sigmoid": FLAT_LOGIT, "tanh": FLAT_LOGIT / 2, "exp": FLAT_LOGIT}
-TASK_DECODING: dict[type[TaskHead], Callable[[Any, list[Tensor], tuple[int, int]], dict[str, Any]]] = {
-    SegmentationHead: segmentation.label_maps,
-    ProposalHead: segmentation.proposals,
-    RegionBoxHead: segmentation.refined_boxes,
-    MaskHead: segmentation.masks,
-    PvnetHead: poses.voting,
-    AaeHead: poses.codebook,
-}
-"""From a head, its outputs and the input's size to its decode step, with the kind. Each may raise Misfit."""
 
 
 class OutputRange(NamedTuple):
@@ -55,35 +31,24 @@ def head_outputs(head: BaseHead, graph: Graph) -> list[Tensor]:
     return [graph.tensors[name] for name in head.outputs or graph.outputs]
 
 
-def box_layout(head: DetectorHead, graph: Graph) -> Layout:
-    _, height, width, _ = graph.inputs[0].shape
-    try:
-        return lay_out(head, head_outputs(head, graph), (width, height))
-    except Misfit as misfit:
-        raise _refusal(head, graph, str(misfit)) from misfit
-
-
-def task_decoding(head: TaskHead, graph: Graph) -> dict[str, Any]:
-    _, height, width, _ = graph.inputs[0].shape
-    try:
-        return TASK_DECODING[type(head)](head, head_outputs(head, graph), (width, height))
-    except Misfit as misfit:
-        raise _refusal(head, graph, str(misfit)) from misfit
-
-
-def check_head(head: Head, graph: Graph) -> None:
+def decode_step(head: BaseHead, graph: Graph) -> Step:
     """Raises InputError unless the head can decode the graph's outputs."""
     outputs = head_outputs(head, graph)
-    if isinstance(head, ClassifierHead):
-        if [tensor.size for tensor in outputs] != [head.classes]:
-            raise _refusal(head, graph, f"one output of {head.classes} scores")
-    elif isinstance(head, TaskHead):
-        task_decoding(head, graph)
-    elif not isinstance(head, RawHead):
-        box_layout(head, graph)
+    try:
+        decoding = head.decoding(outputs, _extent(graph))
+    except Misfit as misfit:
+        raise _refusal(head, graph, str(misfit)) from misfit
+    return {"step": "decode", "inputs": [tensor.name for tensor in outputs], **decoding}
 
 
-def output_ranges(head: Head, graph: Graph) -> dict[str, OutputRange]:
+def box_layout(head: DetectorHead, graph: Graph) -> Layout:
+    try:
+        return head.layout(head_outputs(head, graph), _extent(graph))
+    except Misfit as misfit:
+        raise _refusal(head, graph, str(misfit)) from misfit
+
+
+def output_ranges(head: BaseHead, graph: Graph) -> dict[str, OutputRange]:
     channels = {name: graph.tensors[name].shape[-1] for name in graph.outputs}
     ranges = {
         name: OutputRange(np.full(count, -np.inf), np.full(count, np.inf), np.ones(count, bool))
@@ -97,6 +62,11 @@ def output_ranges(head: Head, graph: Graph) -> dict[str, OutputRange]:
     return ranges
 
 
+def _extent(graph: Graph) -> Extent:
+    _, height, width, _ = graph.inputs[0].shape
+    return width, height
+
+
 def _narrow(output: OutputRange, field: Field, is_score: bool) -> None:
     columns = np.arange(len(output.low)) % field.stride - field.column
     own = (columns >= 0) & (columns < field.width) & (columns % field.every == 0)
@@ -106,7 +76,7 @@ def _narrow(output: OutputRange, field: Field, is_score: bool) -> None:
     output.is_score[own] = is_score
 
 
-def _refusal(head: Any, graph: Graph, needed: str) -> InputError:
+def _refusal(head: BaseHead, graph: Graph, needed: str) -> InputError:
     given = ", ".join(f"'{tensor.name}' {tensor.shape}" for tensor in head_outputs(head, graph))
     return InputError(
         f"{graph.name}: the {head.kind} head needs {needed}. The outputs are {given}, channels last. "

@@ -1,157 +1,206 @@
-"""Each family of detectors as a Layout. `size` is the input's width and height."""
+"""Each family of detectors: its keys in a recipe, and where its numbers lie in the outputs."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil
+from typing import Annotated, Literal
 
-from dpuflow import model
-from dpuflow.graph import Tensor
-from dpuflow.heads.layout import (
-    Curve,
-    Field,
-    Grid,
-    Layout,
-    Level,
-    Misfit,
-    Role,
-    flattened_grids,
-    grid_of,
-    maps_by_grid,
-)
+from pydantic import Field, PositiveFloat, PositiveInt
 
-Outputs = Sequence[Tensor]
-Size = tuple[int, int]
+from dpuflow.heads.base import DetectorHead, Extent, Outputs, ScoringHead
+from dpuflow.heads.layout import Fields, Grid, Layout, Level, Misfit, flattened_grids, grid_of, maps_by_grid
+from dpuflow.settings import Spec
+
+Size = tuple[PositiveFloat, PositiveFloat]
+"""Width and height in pixels of the network's input."""
+Sizes = Annotated[tuple[Size, ...], Field(min_length=1)]
 
 
-def lay_out(head: model.DetectorHead, outputs: Outputs, size: Size) -> Layout:
-    match head:
-        case model.YoloHead():
-            return _yolo(head, outputs, size)
-        case model.Yolov5Head():
-            scales = tuple(model.YoloScale(anchors=own, scale_xy=2, new_coords=True) for own in head.anchors)
-            finest_first = [tensor for maps in maps_by_grid(outputs) for tensor in maps]
-            return _yolo(model.YoloHead(classes=head.classes, scales=scales), finest_first, size)
-        case model.YoloxHead():
-            return _yolox(head, outputs, size)
-        case model.Yolov8Head():
-            return _yolov8(head, outputs, size)
-        case model.FastestDetHead():
-            return _fastestdet(head, outputs, size)
-        case model.SsdHead():
-            return _ssd(head, outputs, size)
-        case model.CenterNetHead():
-            return _centernet(head, outputs, size)
+class YoloScale(Spec):
+    """One [yolo] or [region] section. Anchors are in pixels of the network's input."""
+
+    anchors: Sizes
+    scale_xy: float = 1.0
+    new_coords: bool = False
+    """Darknet's `new_coords=1`. The outputs are still logits: the importer drops the last logistic."""
+    gaussian: bool = False
+    """[Gaussian_yolo]: each of x, y, w and h is followed by its uncertainty, which lowers the score."""
 
 
-def _score(field: Field, head: model.ScoringHead, curve: Curve = "sigmoid", power: float = 1.0) -> Field:
-    return replace(field, curve=curve if head.logits else "identity", power=power)
+class YoloHead(DetectorHead):
+    """Darknet's head. Scale k decodes output k: anchors x (x, y, w, h, object, classes) channels."""
+
+    kind: Literal["yolo"] = "yolo"
+    scales: tuple[YoloScale, ...]
+    softmax: bool = False
+
+    def layout(self, outputs: Outputs, size: Extent) -> Layout:
+        if len(outputs) != len(self.scales):
+            raise Misfit(f"one output for each of its {len(self.scales)} sets of anchors")
+        levels = []
+        for scale, tensor in zip(self.scales, outputs, strict=True):
+            grid = grid_of([tensor], len(scale.anchors))
+            every = 2 if scale.gaussian else 1
+            box, objectness, classes = grid.split(4 * every, 1, self.classes)
+            centre, extent = (replace(box, column=k * every, width=2 * every, every=every) for k in (0, 2))
+            squared = replace(extent, curve="sigmoid", power=2.0, gain=4.0)
+            fields: Fields = {
+                "centre": replace(
+                    centre, curve="sigmoid", gain=scale.scale_xy, bias=(1 - scale.scale_xy) / 2
+                ),
+                "size": squared if scale.new_coords else replace(extent, curve="exp"),
+                "object": replace(objectness, curve="sigmoid"),
+                "classes": replace(classes, curve="softmax" if self.softmax else "sigmoid"),
+            }
+            if scale.gaussian:
+                fields["doubts"] = replace(box, column=1, width=7, every=2, curve="sigmoid")
+            levels.append(Level(grid.size, grid.step(size), scale.anchors, fields))
+        return Layout(tuple(levels))
 
 
-def _anchor_free(grid: Grid, size: Size, fields: dict[Role, Field], offset: float = 0.0) -> Level:
-    return Level(grid.size, grid.step(size), (grid.step(size),), fields, offset)
+class Yolov5Head(DetectorHead):
+    """YOLOv5 and YOLOv7: maps laid out as Darknet's. `anchors` go from the finest grid to the coarsest."""
+
+    kind: Literal["yolov5"] = "yolov5"
+    anchors: tuple[Sizes, ...]
+
+    def layout(self, outputs: Outputs, size: Extent) -> Layout:
+        scales = tuple(YoloScale(anchors=own, scale_xy=2, new_coords=True) for own in self.anchors)
+        finest_first = [tensor for maps in maps_by_grid(outputs) for tensor in maps]
+        return YoloHead(classes=self.classes, scales=scales).layout(finest_first, size)
 
 
-def _yolo(head: model.YoloHead, outputs: Outputs, size: Size) -> Layout:
-    if len(outputs) != len(head.scales):
-        raise Misfit(f"one output for each of its {len(head.scales)} sets of anchors")
-    levels = []
-    for scale, tensor in zip(head.scales, outputs, strict=True):
-        grid = grid_of([tensor], len(scale.anchors))
-        every = 2 if scale.gaussian else 1
-        box, objectness, classes = grid.split(4 * every, 1, head.classes)
-        centre, extent = (replace(box, column=k * every, width=2 * every, every=every) for k in (0, 2))
-        squared = replace(extent, curve="sigmoid", power=2.0, gain=4.0)
-        fields: dict[Role, Field] = {
-            "centre": replace(centre, curve="sigmoid", gain=scale.scale_xy, bias=(1 - scale.scale_xy) / 2),
-            "size": squared if scale.new_coords else replace(extent, curve="exp"),
-            "object": replace(objectness, curve="sigmoid"),
-            "classes": replace(classes, curve="softmax" if head.softmax else "sigmoid"),
-        }
-        if scale.gaussian:
-            fields["doubts"] = replace(box, column=1, width=7, every=2, curve="sigmoid")
-        levels.append(Level(grid.size, grid.step(size), scale.anchors, fields))
-    return Layout(tuple(levels))
+class YoloxHead(ScoringHead, DetectorHead):
+    """For each grid, (x, y, w, h, object, classes) channels in one map or several.
 
+    The grids may also be flattened into one (1, cells, channels) output, in the order of `strides`.
+    """
 
-def _yolox(head: model.YoloxHead, outputs: Outputs, size: Size) -> Layout:
-    if all(len(tensor.shape) == 4 for tensor in outputs):
-        grids = [grid_of(maps) for maps in maps_by_grid(outputs)]
-    else:
-        sizes = [(ceil(size[0] / stride), ceil(size[1] / stride)) for stride in head.strides]
-        grids = flattened_grids(outputs, sizes, [1] * len(sizes))
-    levels = []
-    for grid in grids:
-        centre, extent, objectness, classes = grid.split(2, 2, 1, head.classes)
-        fields: dict[Role, Field] = {
-            "centre": centre,
-            "size": replace(extent, curve="exp"),
-            "object": _score(objectness, head),
-            "classes": _score(classes, head),
-        }
-        levels.append(_anchor_free(grid, size, fields))
-    return Layout(tuple(levels))
+    kind: Literal["yolox"] = "yolox"
+    strides: tuple[PositiveInt, ...] = (8, 16, 32)
 
-
-def _yolov8(head: model.Yolov8Head, outputs: Outputs, size: Size) -> Layout:
-    levels = []
-    for grid in map(grid_of, maps_by_grid(outputs)):
-        distances, classes = grid.split(4 * head.bins, head.classes)
-        fields: dict[Role, Field] = {
-            "distances": replace(distances, curve="softmax"),
-            "classes": _score(classes, head),
-        }
-        levels.append(_anchor_free(grid, size, fields, offset=0.5))
-    return Layout(tuple(levels))
-
-
-def _fastestdet(head: model.FastestDetHead, outputs: Outputs, size: Size) -> Layout:
-    grid = grid_of(outputs)
-    objectness, centre, extent, classes = grid.split(1, 2, 2, head.classes)
-    fields: dict[Role, Field] = {
-        "centre": replace(centre, curve="tanh"),
-        "size": replace(extent, curve="sigmoid"),
-        "object": _score(objectness, head, power=0.6),
-        "classes": _score(classes, head, "softmax", power=0.4),
-    }
-    return Layout((Level(grid.size, grid.step(size), (size,), fields),), best_only=True)
-
-
-def _centernet(head: model.CenterNetHead, outputs: Outputs, size: Size) -> Layout:
-    grid = grid_of(outputs)
-    classes, extent, centre = grid.split(head.classes, 2, 2)
-    fields: dict[Role, Field] = {"centre": centre, "size": extent, "classes": _score(classes, head)}
-    return Layout((_anchor_free(grid, size, fields),), peaks=True)
-
-
-def _ssd(head: model.SsdHead, outputs: Outputs, size: Size) -> Layout:
-    levels = []
-    for level, grid in zip(head.levels, _ssd_grids(head, outputs, size), strict=True):
-        centre, extent, classes = grid.split(2, 2, head.classes + 1)
-        fields: dict[Role, Field] = {
-            "centre": replace(centre, gain=head.variances[0]),
-            "size": replace(extent, curve="exp", scale=head.variances[1]),
-            "classes": _score(classes, head, "softmax" if head.softmax else "sigmoid"),
-        }
-        step = level.step or grid.step(size)
-        levels.append(Level(grid.size, step, level.sizes, fields, level.offset, "prior", head.clip))
-    return Layout(tuple(levels), background=True)
-
-
-def _ssd_grids(head: model.SsdHead, outputs: Outputs, size: Size) -> list[Grid]:
-    anchors = [len(level.sizes) for level in head.levels]
-    if len(outputs) == 2 * len(anchors) and all(len(tensor.shape) == 4 for tensor in outputs):
-        pairs = maps_by_grid(outputs)
-        if len(pairs) != len(anchors):
-            pairs = [list(outputs[index : index + 2]) for index in range(0, len(outputs), 2)]
-        return [grid_of(pair, count) for pair, count in zip(pairs, anchors, strict=True)]
-    if len(outputs) != 2:
-        raise Misfit(f"two outputs, or two for each of its {len(anchors)} levels")
-    sizes = []
-    for level in head.levels:
-        if level.grid:
-            sizes.append(level.grid)
-        elif level.step:
-            sizes.append((ceil(size[0] / level.step[0]), ceil(size[1] / level.step[1])))
+    def layout(self, outputs: Outputs, size: Extent) -> Layout:
+        if all(len(tensor.shape) == 4 for tensor in outputs):
+            grids = [grid_of(maps) for maps in maps_by_grid(outputs)]
         else:
-            raise Misfit("a `grid` or a `step` for each level, since the outputs are flattened")
-    return flattened_grids(outputs, sizes, anchors)
+            sizes = [(ceil(size[0] / stride), ceil(size[1] / stride)) for stride in self.strides]
+            grids = flattened_grids(outputs, sizes, [1] * len(sizes))
+        levels = []
+        for grid in grids:
+            centre, extent, objectness, classes = grid.split(2, 2, 1, self.classes)
+            fields: Fields = {
+                "centre": centre,
+                "size": replace(extent, curve="exp"),
+                "object": self._scored(objectness),
+                "classes": self._scored(classes),
+            }
+            levels.append(_anchor_free(grid, size, fields))
+        return Layout(tuple(levels))
+
+
+class Yolov8Head(ScoringHead, DetectorHead):
+    """For each grid, 4 x `bins` distance channels and then the classes, in one map or two."""
+
+    kind: Literal["yolov8"] = "yolov8"
+    bins: int = Field(16, ge=2)
+
+    def layout(self, outputs: Outputs, size: Extent) -> Layout:
+        levels = []
+        for grid in map(grid_of, maps_by_grid(outputs)):
+            distances, classes = grid.split(4 * self.bins, self.classes)
+            fields: Fields = {
+                "distances": replace(distances, curve="softmax"),
+                "classes": self._scored(classes),
+            }
+            levels.append(_anchor_free(grid, size, fields, offset=0.5))
+        return Layout(tuple(levels))
+
+
+class FastestDetHead(ScoringHead, DetectorHead):
+    """(object, x, y, w, h, classes) channels in one map or several."""
+
+    kind: Literal["fastestdet"] = "fastestdet"
+
+    def layout(self, outputs: Outputs, size: Extent) -> Layout:
+        grid = grid_of(outputs)
+        objectness, centre, extent, classes = grid.split(1, 2, 2, self.classes)
+        fields: Fields = {
+            "centre": replace(centre, curve="tanh"),
+            "size": replace(extent, curve="sigmoid"),
+            "object": self._scored(objectness, power=0.6),
+            "classes": self._scored(classes, "softmax", power=0.4),
+        }
+        return Layout((Level(grid.size, grid.step(size), (size,), fields),), best_only=True)
+
+
+class SsdLevel(Spec):
+    """The priors of one feature map: every size, at the middle of every cell."""
+
+    sizes: Sizes
+    step: Size | None = None
+    """From cell to cell. By default, the input's size over the grid's."""
+    offset: float = 0.5
+    grid: tuple[PositiveInt, PositiveInt] | None = None
+    """Columns and rows. By default the map's own, or for flattened outputs the input's size over `step`."""
+
+
+class SsdHead(ScoringHead, DetectorHead):
+    """A box map and a score map for each level, or two outputs that hold all levels, flattened.
+
+    Either way boxes come before scores. `classes` does not count the background, which is score 0.
+    """
+
+    kind: Literal["ssd"] = "ssd"
+    levels: tuple[SsdLevel, ...]
+    variances: tuple[PositiveFloat, PositiveFloat] = (0.1, 0.2)
+    """For the centre and for the size."""
+    clip: Literal["none", "corners", "sizes"] = "none"
+    """What of a prior is held to the picture: its corners (Caffe), or its centre and size (PyTorch ports)."""
+    softmax: bool = True
+
+    def layout(self, outputs: Outputs, size: Extent) -> Layout:
+        levels = []
+        for level, grid in zip(self.levels, self._grids(outputs, size), strict=True):
+            centre, extent, classes = grid.split(2, 2, self.classes + 1)
+            fields: Fields = {
+                "centre": replace(centre, gain=self.variances[0]),
+                "size": replace(extent, curve="exp", scale=self.variances[1]),
+                "classes": self._scored(classes, "softmax" if self.softmax else "sigmoid"),
+            }
+            step = level.step or grid.step(size)
+            levels.append(Level(grid.size, step, level.sizes, fields, level.offset, "prior", self.clip))
+        return Layout(tuple(levels), background=True)
+
+    def _grids(self, outputs: Outputs, size: Extent) -> list[Grid]:
+        anchors = [len(level.sizes) for level in self.levels]
+        if len(outputs) == 2 * len(anchors) and all(len(tensor.shape) == 4 for tensor in outputs):
+            pairs = maps_by_grid(outputs)
+            if len(pairs) != len(anchors):
+                pairs = [list(outputs[index : index + 2]) for index in range(0, len(outputs), 2)]
+            return [grid_of(pair, count) for pair, count in zip(pairs, anchors, strict=True)]
+        if len(outputs) != 2:
+            raise Misfit(f"two outputs, or two for each of its {len(anchors)} levels")
+        sizes = []
+        for level in self.levels:
+            if level.grid:
+                sizes.append(level.grid)
+            elif level.step:
+                sizes.append((ceil(size[0] / level.step[0]), ceil(size[1] / level.step[1])))
+            else:
+                raise Misfit("a `grid` or a `step` for each level, since the outputs are flattened")
+        return flattened_grids(outputs, sizes, anchors)
+
+
+class CenterNetHead(ScoringHead, DetectorHead):
+    """(classes, w, h, x offset, y offset) channels in one map or several."""
+
+    kind: Literal["centernet"] = "centernet"
+
+    def layout(self, outputs: Outputs, size: Extent) -> Layout:
+        grid = grid_of(outputs)
+        classes, extent, centre = grid.split(self.classes, 2, 2)
+        fields: Fields = {"centre": centre, "size": extent, "classes": self._scored(classes)}
+        return Layout((_anchor_free(grid, size, fields),), peaks=True)
+
+
+def _anchor_free(grid: Grid, size: Extent, fields: Fields, offset: float = 0.0) -> Level:
+    return Level(grid.size, grid.step(size), (grid.step(size),), fields, offset)

@@ -32,6 +32,9 @@ class Field:
     bias: float = 0.0
 
 
+Fields = dict[Role, Field]
+
+
 @dataclass(frozen=True)
 class Level:
     """A row for each prior of each cell. Pairs are (x, y), in pixels of the network's input."""
@@ -39,7 +42,7 @@ class Level:
     grid: tuple[int, int]
     step: tuple[float, float]
     priors: tuple[tuple[float, float], ...]
-    fields: dict[Role, Field]
+    fields: Fields
     offset: float = 0.0
     reach: Literal["step", "prior"] = "step"
     """The unit in which a centre moves away from its cell."""

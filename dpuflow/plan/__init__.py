@@ -1,29 +1,18 @@
 """Makes the plan that the runtime interprets: pre-process, engine calls and host operators, decode."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from math import isfinite
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from dpuflow_remote.decoders import DECODERS
 from dpuflow_remote.plan import PLAN_VERSION, Arrays, Step, stage_file
-from dpuflow_remote.stages import STAGE_DECODERS
 
 from dpuflow.errors import InputError
 from dpuflow.graph import Graph, Node, Tensor, ops
-from dpuflow.heads import box_layout, check_head, head_outputs, task_decoding
-from dpuflow.model import (
-    ClassifierHead,
-    Head,
-    Model,
-    Preprocessing,
-    RawHead,
-    RegionBoxHead,
-    RoiAlign,
-    SegmentationHead,
-    TaskHead,
-)
+from dpuflow.heads import decode_step
+from dpuflow.model import Head, Model, Preprocessing, RegionBoxHead, RoiAlign, SegmentationHead
 
 XMODEL_FILE = "model.xmodel"
 
@@ -45,7 +34,7 @@ def check_model(model: Model) -> tuple[Preprocessing, Head]:
     """Gives the pre-processing and the head, or raises InputError if they do not fit the graph."""
     graph, preprocessing, head = model.graph, model.preprocessing, model.head
     if head and model.stage and isinstance(model.stage.regions, RoiAlign):
-        check_head(head, graph)
+        decode_step(head, graph)
         return Preprocessing.model_construct(), head
     if preprocessing is None or head is None:
         raise InputError(f"{graph.name}: needs a recipe that gives its pre-processing and its head")
@@ -60,22 +49,28 @@ def check_model(model: Model) -> tuple[Preprocessing, Head]:
         raise InputError(f"{graph.name}: a crop leaves part of the picture with no class; choose another fit")
     if not {len(preprocessing.mean), len(preprocessing.std), np.size(preprocessing.fill)} <= {1, channels}:
         raise InputError(f"{graph.name}: fill, mean and std each need one value, or one for each channel")
-    check_head(head, graph)
     _check_stages(model, head)
-    if not isinstance(head, RawHead) and model.classes and len(model.classes) != head.classes:
-        raise InputError(f"{graph.name}: has {head.classes} classes, and {len(model.classes)} class names")
+    if head.class_count and model.classes and len(model.classes) != head.class_count:
+        raise InputError(
+            f"{graph.name}: has {head.class_count} classes, and {len(model.classes)} class names"
+        )
     return preprocessing, head
 
 
 def _check_stages(model: Model, head: Head) -> None:
-    name, kind = model.graph.name, _decode_step(head, model.graph)["kind"]
-    if model.stage and kind not in STAGE_DECODERS:
+    name, kind = model.graph.name, decode_step(head, model.graph)["kind"]
+    if kind not in DECODERS:
+        raise LookupError(
+            f"the {head.kind} head needs a decoder '{kind}' in dpuflow_remote.decoders.DECODERS"
+        )
+    decoder = DECODERS[kind]
+    if model.stage and not decoder.on_regions:
         raise InputError(f"{name}: a {head.kind} head cannot be a later stage of a pipeline")
-    if not model.stage and kind not in DECODERS:
+    if not model.stage and decoder.on_regions:
         raise InputError(
             f"{name}: a {head.kind} head works on a detector's boxes, so put it under [[stages]]"
         )
-    if model.stages and kind not in ("boxes", "proposals"):
+    if model.stages and decoder.gives != "boxes":
         raise InputError(f"{name}: later stages run on boxes, and a {head.kind} head gives none")
     names = [later.stage.name if later.stage else "" for later in model.stages]
     if len({"", *names}) <= len(names):
@@ -143,18 +138,6 @@ def _engine_step(engine: str, file: str, graph: Graph) -> Step:
     }
 
 
-def _decode_step(head: Head, graph: Graph) -> Step:
-    step = {"step": "decode", "inputs": [tensor.name for tensor in head_outputs(head, graph)]}
-    if isinstance(head, RawHead):
-        return step | {"kind": "raw"}
-    if isinstance(head, TaskHead):
-        return step | task_decoding(head, graph)
-    if isinstance(head, ClassifierHead):
-        return {**step, "kind": "classes", "softmax": head.logits}
-    _, height, width, _ = graph.inputs[0].shape
-    return {**step, "kind": "boxes", "size": [width, height], **asdict(box_layout(head, graph))}
-
-
 def _document(model: Model, network: list[Step], tensors: dict[str, Tensor]) -> dict[str, Any]:
     preprocessing, head = check_model(model)
     picture: Step = {"step": "preprocess", "output": model.graph.inputs[0].name}
@@ -162,9 +145,9 @@ def _document(model: Model, network: list[Step], tensors: dict[str, Tensor]) -> 
         picture |= preprocessing.model_dump(mode="json")
     if model.stage:
         picture |= {"regions": model.stage.regions.model_dump(mode="json"), "batch": model.stage.batch}
-    steps = [picture, *network, _decode_step(head, model.graph)]
+    steps = [picture, *network, decode_step(head, model.graph)]
     names = [name for step in steps[:-1] for name in step.get("outputs") or [step["output"]]]
-    numbered = [] if isinstance(head, RawHead) else [str(label) for label in range(head.classes)]
+    numbered = [str(label) for label in range(head.class_count)]
     return {
         "version": PLAN_VERSION,
         **({"name": model.stage.name} if model.stage else {}),

@@ -10,13 +10,22 @@ from typing import TYPE_CHECKING
 
 from dpuflow.errors import InputError, suggestion
 from dpuflow.folders import sha256_of
-from dpuflow.heads.segmentation import without_upsampling
+from dpuflow.heads.upsampling import without_upsampling
 from dpuflow.importers import import_model
 from dpuflow.model import Head, Model, Preprocessing, RawHead, SegmentationHead, Stage
 from dpuflow.progress import Progress, silent, step
-from dpuflow.recipes.format import BareFile, BuiltInRecipe, NetworkRecipe, Recipe, StageRecipe, find_recipe
+from dpuflow.recipes.format import (
+    BareFile,
+    BuiltInRecipe,
+    NetworkRecipe,
+    Recipe,
+    StageRecipe,
+    checked_size,
+    find_recipe,
+)
 from dpuflow.recipes.meshes import codebook_maker, with_shapes
 from dpuflow.recipes.scaling import refuse_double_scaling
+from dpuflow.settings import missing_file
 
 if TYPE_CHECKING:
     import torch
@@ -42,9 +51,9 @@ def load_model(
             raise InputError(f"{model.graph.name}: is already loaded, so its weights and size are fixed")
         return model
     recipe = find_recipe(model)
-    topology = recipe.topology
+    topology, size = recipe.topology, None if size is None else checked_size(size)
     if weights is not None and not Path(weights).is_file():
-        raise InputError(f"{weights}: no such file")
+        raise missing_file(Path(weights))
     weights = Path(weights) if weights else _recipe_weights(recipe, stand_in_weights, progress)
     keep_decoding = keep_decoding or isinstance(recipe.head, RawHead)
     with step(progress, "Importing"):
@@ -89,7 +98,7 @@ def from_torch(
     """A network that is already in memory, with what a recipe would say about it."""
     from dpuflow.importers.pytorch import import_module
 
-    loaded = import_module(module, size, _channels(preprocessing), isinstance(head, RawHead))
+    loaded = import_module(module, checked_size(size), _channels(preprocessing), isinstance(head, RawHead))
     return _described(loaded, loaded.graph.name, preprocessing, head, classes)
 
 
@@ -151,7 +160,7 @@ def _recipe_weights(recipe: Recipe, optional: bool, progress: Progress) -> Path 
 
         return download_weights(weights, progress)
     if weights.file:
-        raise InputError(f"{weights.file}: no such file; the recipe '{recipe.name}' names it as its weights")
+        raise missing_file(weights.file, f"; the recipe '{recipe.name}' names it as its weights")
     if weights.hint or not recipe.topology.file:
         raise InputError(f"{recipe.name}: pass its trained weights with --weights. {weights.hint}".strip())
     return None
@@ -183,8 +192,13 @@ def _built_in(recipe: Recipe, weights: Path | None, size: tuple[int, int]) -> Mo
     )
     if build is None:
         raise InputError(f"{recipe.name}: unknown builder '{name}'. {suggestion(name, set(known) - {name})}")
+    signature = inspect.signature(build)
+    keys = list(signature.parameters)[2:]
+    for key in sorted(set(arguments) - set(keys)):
+        hint = suggestion(key, keys) if keys else "It takes none."
+        raise InputError(f"{recipe.name}: the builder '{name}' has no argument '{key}'. {hint}")
     try:
-        inspect.signature(build).bind(size, weights, **arguments)
+        signature.bind(size, weights, **arguments)
     except TypeError as error:
-        raise InputError(f"{recipe.name}: the builder '{name}' {error}") from error
+        raise InputError(f"{recipe.name}: the builder '{name}' is {error}") from error
     return build(size, weights, **arguments)

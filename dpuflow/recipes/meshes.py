@@ -8,7 +8,7 @@ import numpy as np
 from dpuflow_remote.optics import MILLIMETRES
 
 from dpuflow.errors import InputError
-from dpuflow.heads import check_head, head_outputs
+from dpuflow.heads import decode_step, head_outputs
 from dpuflow.heads.poses import keypoint_count
 from dpuflow.model import AaeHead, Crops, Model, PoseHead, PvnetHead, Shape, Tables
 from dpuflow.pose.codebook import make_codebook
@@ -35,7 +35,7 @@ def with_shapes(model: Model) -> Model:
         return model
     if isinstance(head, PvnetHead) and head.mesh[1:]:
         raise InputError(f"{model.graph.name}: a PVNet knows one object, so give it one mesh")
-    check_head(head, model.graph)
+    decode_step(head, model.graph)
     shapes = tuple(_shape(read_mesh(path, head.units), model) for path in head.mesh)
     names = model.classes or tuple(path.stem for path in head.mesh)
     return replace(model, head=head.model_copy(update={"shapes": shapes}), classes=names)

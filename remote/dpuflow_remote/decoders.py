@@ -1,6 +1,6 @@
-"""From the first network's outputs to a prediction. DECODERS has one for each kind of decode step."""
+"""From a network's outputs to a prediction. DECODERS has one for each kind of decode step."""
 
-from typing import Callable, Dict
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from .boxes import Thresholds
 from .engines.onnx import to_nchw
 from .fixed import exponential_table
 from .kernels import Kernels
-from .plan import Plan
+from .plan import Arrays, Plan
+from .pose.codebook import CodebookDecoder
 from .pose.pvnet import PvnetDecoder
 from .prediction import Prediction, Scene
 from .preprocess import boxes_in_frame
@@ -17,6 +18,17 @@ from .segmentation import rcnn, semantic
 TOP_CLASSES = 5
 
 Decoder = Callable[[Scene, Thresholds], Prediction]
+RegionDecoder = Callable[[Arrays, Scene], Prediction]
+"""The outputs are as the plan stores them, int8 or float, with one item for each of the scene's boxes."""
+
+
+class Decoding(NamedTuple):
+    make: Callable[..., Any]
+    """From (plan, kernels) to a Decoder, or with `on_regions` from (plan, thresholds) to a RegionDecoder."""
+    gives: str
+    """It decides how predictions are scored: boxes, classes, label_maps, masks, poses or raw."""
+    on_regions: bool = False
+    """For a later network of a pipeline."""
 
 
 def _boxes(plan: Plan, kernels: Kernels) -> Decoder:
@@ -53,11 +65,19 @@ def _raw(plan: Plan, kernels: Kernels) -> Decoder:
     return decode
 
 
-DECODERS: Dict[str, Callable[[Plan, Kernels], Decoder]] = {
-    "boxes": _boxes,
-    "classes": _classes,
-    "raw": _raw,
-    "keypoints": PvnetDecoder,
-    "label_maps": semantic.label_maps,
-    "proposals": rcnn.proposals,
+DECODERS = {
+    "boxes": Decoding(_boxes, "boxes"),
+    "classes": Decoding(_classes, "classes"),
+    "raw": Decoding(_raw, "raw"),
+    "keypoints": Decoding(PvnetDecoder, "poses"),
+    "label_maps": Decoding(semantic.label_maps, "label_maps"),
+    "proposals": Decoding(rcnn.proposals, "boxes"),
+    "refined_boxes": Decoding(rcnn.refined_boxes, "boxes", on_regions=True),
+    "masks": Decoding(rcnn.masks, "masks", on_regions=True),
+    "codebook": Decoding(CodebookDecoder, "poses", on_regions=True),
 }
+
+
+def given_by(plan: Plan) -> str:
+    """What its predictions hold."""
+    return DECODERS[plan.kind].gives

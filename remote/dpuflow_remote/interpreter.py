@@ -6,7 +6,7 @@ from typing import Dict, List, Optional, Sequence
 import numpy as np
 
 from .boxes import Thresholds
-from .decoders import DECODERS
+from .decoders import DECODERS, Decoder
 from .engines import EngineOpener
 from .errors import RunError
 from .kernels import Kernels
@@ -32,7 +32,7 @@ class Interpreter:
         self.thresholds = thresholds
         self.kernels = kernels or Kernels(plan)
         self.camera: Optional[Camera] = None
-        self._decode = DECODERS[plan.decode["kind"]](plan, self.kernels)
+        self._decode: Decoder = DECODERS[plan.decode["kind"]].make(plan, self.kernels)
         maps = [name for stage in plan.stages for name in stage.preprocess["regions"].get("maps", ())]
         self._network = Network(plan, open_engine, self.kernels, maps)
         self.stages = [Stage(stage, plan, open_engine, thresholds, self.kernels) for stage in plan.stages]

@@ -6,20 +6,17 @@ from typing import Any, Callable, Dict, Iterator, Mapping
 import numpy as np
 
 from .boxes import Thresholds
+from .decoders import DECODERS, RegionDecoder
 from .engines import EngineOpener
 from .kernels import Kernels
 from .network import PHASES, Network
 from .plan import Arrays, Plan
-from .pose.codebook import CodebookDecoder
-from .prediction import Prediction, Scene
+from .prediction import Scene
 from .preprocess import Preprocessor
-from .segmentation import rcnn
 from .segmentation.roi_align import roi_align
 
 Feed = Callable[[Scene, np.ndarray], np.ndarray]
 """Gives one input of the network for each of these boxes, along the first axis."""
-StageDecoder = Callable[[Arrays, Scene], Prediction]
-"""The outputs are as the plan stores them, int8 or float, with one item for each of the scene's boxes."""
 
 
 def cut(frame: np.ndarray, box: np.ndarray, margin: float, square: bool) -> np.ndarray:
@@ -43,11 +40,6 @@ def _crops(stage: Plan, first: Plan, kernels: Kernels) -> Feed:
 
 
 FEEDS: Mapping[str, Callable[[Plan, Plan, Kernels], Feed]] = {"crops": _crops, "roi_align": roi_align}
-STAGE_DECODERS: Mapping[str, Callable[[Plan, Thresholds], StageDecoder]] = {
-    "refined_boxes": rcnn.refined_boxes,
-    "masks": rcnn.masks,
-    "codebook": CodebookDecoder,
-}
 
 
 def stacked_inputs(stage: Plan, feed: Feed, scene: Scene) -> Iterator[Arrays]:
@@ -67,7 +59,7 @@ class Stage:
         self.plan = plan
         self.network = Network(plan, open_engine, kernels)
         self.feed = FEEDS[plan.preprocess["regions"]["kind"]](plan, first, kernels)
-        self._decode = STAGE_DECODERS[plan.decode["kind"]](plan, thresholds)
+        self._decode: RegionDecoder = DECODERS[plan.decode["kind"]].make(plan, thresholds)
 
     def __call__(self, scene: Scene, totals: Dict[str, float]) -> Scene:
         """Adds its time to each phase in `totals`, and to "<stage>/<phase>"."""
