@@ -17,8 +17,8 @@ import cloudpickle
 from distributed import Client, Future, KilledWorker, get_worker
 
 from dpuflow.errors import DpuflowError, InputError
+from dpuflow.processes import DIED, Made
 from dpuflow.study.digests import Digests
-from dpuflow.study.workers import DIED, Made
 
 _CONNECT_SECONDS = 10
 _BATCH = 64

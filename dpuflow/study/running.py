@@ -5,7 +5,8 @@ from pathlib import Path
 
 from dpuflow.deployment.access import USUAL_ACCESS, Access
 from dpuflow.errors import InputError
-from dpuflow.progress import Progress, silent, step
+from dpuflow.processes import Processes
+from dpuflow.progress import Progress, silent
 from dpuflow.report import Report, write_report
 from dpuflow.report.study_record import FILE, CellRecord, StudyRecord
 from dpuflow.report.writing import report_files
@@ -15,7 +16,7 @@ from dpuflow.study.format import find_study
 from dpuflow.study.lab import Lab
 from dpuflow.study.matrix import read_matrix
 from dpuflow.study.store import open_store, save
-from dpuflow.study.workers import Processes, Workers
+from dpuflow.study.workers import Workers
 
 REPORT = "report.html"
 
@@ -66,8 +67,7 @@ def run_study(
         finally:
             cells.scheduler.close(stop)
             record()
-        with step(progress, "Writing the report"):
-            report = write_report(folder, folder / REPORT)
+        report = write_report(folder, folder / REPORT, progress=progress)
     return Study(folder, tuple(cells.records.values()), cells.work, report)
 
 

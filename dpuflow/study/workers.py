@@ -1,22 +1,9 @@
-"""Runs jobs in processes of this machine."""
+"""What a study asks of whatever runs its jobs."""
 
-import os
-import signal
-import threading
-import time
 from collections.abc import Callable
-from queue import SimpleQueue
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
-
-from dpuflow.errors import DpuflowError
-
-Made = TypeVar("Made")
-
-_MOST_BY_DEFAULT = 4
-"""A build of a large model takes gigabytes."""
-DIED = "the process that did this work died; it may have run out of memory"
+from dpuflow.processes import Made
 
 
 class Workers(Protocol):
@@ -27,47 +14,3 @@ class Workers(Protocol):
 
     def close(self) -> None:
         """Also ends the jobs that are under way."""
-
-
-class Processes:
-    """Each process is a pool of its own, so that one that dies takes no other job with it."""
-
-    def __init__(self, slots: int | None) -> None:
-        self.slots = slots or min(cpu_count(), _MOST_BY_DEFAULT)
-        self._pools: list[ProcessPoolExecutor] = []
-        self._idle = SimpleQueue[ProcessPoolExecutor]()
-        for _ in range(self.slots):
-            self._idle.put(self._new_pool())
-
-    def _new_pool(self) -> ProcessPoolExecutor:
-        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cpu_count() // self.slots))
-        environment = {"OMP_NUM_THREADS": threads}
-        pool = ProcessPoolExecutor(1, initializer=_end_with, initargs=(os.getpid(),), env=environment)
-        self._pools.append(pool)
-        return pool
-
-    def run(self, job: Callable[..., Made], *arguments: Any) -> Made:
-        pool = self._idle.get()
-        try:
-            return pool.submit(job, *arguments).result()
-        except BrokenProcessPool as error:
-            pool = self._new_pool()
-            raise DpuflowError(DIED) from error
-        finally:
-            self._idle.put(pool)
-
-    def close(self) -> None:
-        for pool in self._pools:
-            pool.shutdown(kill_workers=True)
-
-
-def _end_with(parent: int) -> None:
-    """A study that is killed leaves no process behind to disturb the next one's measurements."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.25)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()

@@ -64,4 +64,4 @@ def bench(tmp_path, monkeypatch):
 @pytest.fixture
 def in_process(monkeypatch):
     """Spares a test the start of worker processes."""
-    monkeypatch.setattr("dpuflow.study.workers.Processes.run", lambda self, job, *arguments: job(*arguments))
+    monkeypatch.setattr("dpuflow.processes.Processes.run", lambda self, job, *arguments: job(*arguments))

@@ -14,8 +14,8 @@ import pytest
 from dpuflow import DpuflowError, build_model, open_build, run_study, write_report
 from dpuflow.deployment import Access
 from dpuflow.deployment import bench as real_bench
+from dpuflow.processes import Processes
 from dpuflow.study.store import open_store
-from dpuflow.study.workers import Processes
 from tests import needs
 from tests.build import amd_tools
 from tests.report.made_up import result
