@@ -46,11 +46,13 @@ def _fingerprint(value: object) -> int:
 
 
 Fingerprint = Annotated[int, BeforeValidator(_fingerprint), PlainSerializer(hex)]
+Cores = Annotated[int, Field(ge=1, le=64)]
+Megahertz = Annotated[float, Field(ge=1, le=2000)]
 
 
 class Dpu(Spec):
-    cores: Annotated[int, Field(ge=1)]
-    clock_mhz: Annotated[float, Field(ge=1, le=2000)]
+    cores: Cores
+    clock_mhz: Megahertz
     fingerprint: Fingerprint | None = None
     releases: dict[str, Fingerprint] = Field(default_factory=dict)
     """The fingerprint of each Vitis AI release's board image."""
@@ -63,7 +65,7 @@ class Dpu(Spec):
         if (self.fingerprint is None) == (not self.releases):
             raise ValueError("give either a fingerprint or a table of releases")
         if (self.releases or self.default_release) and self.default_release not in self.releases:
-            raise ValueError("default_release must be a key of the table of releases")
+            raise ValueError(f"default_release must be a key of the table of releases: {list(self.releases)}")
         return self
 
 
@@ -177,7 +179,7 @@ def resolve_target(board: Board | None, target_option: str | Path | None) -> Tar
     """`target_option` is a fingerprint, one of AMD's target names or an arch.json, and beats the board."""
     if target_option is None:
         if board is None:
-            raise InputError(f"say which DPU this is for: --board ({', '.join(board_names())}) or --target")
+            raise InputError(f"say which board this is for: --board ({', '.join(board_names())}) or --target")
         return board.target
     given = str(target_option).strip()
     if given.lower().endswith(".json"):
@@ -224,6 +226,8 @@ def _written_target(given: str, board: Board | None) -> Target:
     if _FINGERPRINT.fullmatch(given) or given[:1].isdigit():
         return Target(_fingerprint(given))
     name = given.upper()
+    if (family := re.match(r"DPU[A-Z]{4}\d+[A-Z](?=_|$)", name)) and family[0] != "DPUCZDX8G":
+        raise ValueError(f"'{given}' is a {family[0]}, and dpuflow serves only the DPUCZDX8G of Zynq boards")
     if name not in _NAMED:
         raise ValueError(f"'{given}' is no fingerprint, target or arch.json. {suggestion(name, _NAMED)}")
     target = Target(_NAMED[name])
@@ -235,11 +239,18 @@ def _written_target(given: str, board: Board | None) -> Target:
 def _arch_target(path: Path, board: Board | None) -> Target:
     check_size(path)
     try:
-        arch = validated(read_json(path), ArchFile, path)
-        if arch.fingerprint:
-            return Target(arch.fingerprint)
-        if arch.target is None:
-            raise ValueError('has neither a "fingerprint" nor a "target"')
-        return _written_target(arch.target.strip(), board)
+        document = read_json(path)
+        if isinstance(document, dict) and "dcf" in document:
+            raise ValueError("is from Vitis AI 1.2 or earlier. Give the fingerprint from `xdputil query`")
+        arch = validated(document, ArchFile, path)
+        name = (arch.target or "").strip()
+        if not arch.fingerprint:
+            if not name:
+                raise ValueError('has neither a "fingerprint" nor a "target"')
+            return _written_target(name, board)
+        target = Target(arch.fingerprint)
+        if name.upper() in _NAMED and Target(_NAMED[name.upper()]).name != target.name:
+            raise ValueError(f"names {name}, and its fingerprint is that of a {target.name}; keep one")
+        return target
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error

@@ -23,5 +23,6 @@ class CheckFailed(DpuflowError):
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else all of them."""
     names = sorted(known)
-    nearest = get_close_matches(name, names, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+    spellings = {known.casefold(): known for known in names}
+    nearest = get_close_matches(name.casefold(), spellings, n=1)
+    return f"Did you mean '{spellings[nearest[0]]}'?" if nearest else f"Choose from: {', '.join(names)}."

@@ -17,11 +17,29 @@ Ownership = Callable[[Path], Collection[str]]
 """Names the entries of a folder that an earlier run of the same command wrote."""
 TENSORS_OPENING = rb"(?s)PK\x03\x04.{26}(in|out)/"
 """An .npz whose first array is named as dpuflow names them."""
+_LITTER = {".DS_Store", "Thumbs.db"}
+"""What file managers leave in any folder that they show."""
 
 
 def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+@contextmanager
+def scratch_file(name: str, content: bytes) -> Iterator[Path]:
+    """For a reader that takes only paths."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            Path(scratch, name).write_bytes(content)
+        except OSError as error:
+            raise InputError(
+                f"{Path(scratch).parent}: cannot write here: {error.strerror}. Set TMPDIR to another folder"
+            ) from error
+        yield Path(scratch, name)
 
 
 def check_replaceable(folder: Path, owned: Ownership) -> None:
@@ -30,9 +48,11 @@ def check_replaceable(folder: Path, owned: Ownership) -> None:
         if not nearest.is_dir():
             raise InputError(f"{nearest}: is a file, and the output needs a folder; choose another with -o")
         entries = {entry.name for entry in folder.iterdir()} if folder.exists() else set()
-        foreign = sorted(entries - set(owned(folder))) if entries else []
+        foreign = sorted(entries - _LITTER - set(owned(folder))) if entries else []
     except OSError as error:
         raise InputError(f"{folder}: cannot write here: {error.strerror}") from error
+    if folder.resolve().is_mount():
+        raise InputError(f"{folder}: is a mount point, and cannot be replaced; choose a folder in it with -o")
     if not os.access(_nearest_parent(folder), os.W_OK):
         raise InputError(f"{folder}: cannot write here: no permission")
     if foreign:

@@ -96,7 +96,12 @@ def test_bad_options(board, target, message):
         ("b.toml", "[dpu", "not valid TOML"),
         ("a.json", '{"fingerprnt": "0x101000056010407"}', "Did you mean 'fingerprint'"),
         ("a.json", "{}", "neither"),
-        ("a.json", "[]", "valid dictionary"),
+        ("a.json", "[]", "should be a table"),
+        ("a.json", '{"fingerprint": "0x101000056010407", "target": "DPUCZDX8G_ISA1_B512"}', "keep one"),
+        ("a.json", '{"target": "DPUCZDX8G", "dcf": "a.dcf", "cpu_arch": "arm64"}', "xdputil query"),
+        ("a.json", '{"target": "DPUCVDX8G_ISA3_C32B6"}', "only the DPUCZDX8G"),
+        ("b.toml", OWN.replace("cores = 1", f"cores = {10**22}"), "'dpu.cores' should be less"),
+        ("b.toml", OWN.replace("[dpu]", ""), r"belongs under \[dpu]"),
         ("a.json", '{"target": ', "not valid JSON"),
     ],
 )

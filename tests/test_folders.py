@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from dpuflow.errors import InputError
-from dpuflow.folders import replacing
+from dpuflow.folders import check_replaceable, replacing
 
 
 def owned(folder):
@@ -68,3 +68,16 @@ def test_the_working_folder_stays(earlier, monkeypatch):
     monkeypatch.chdir(earlier)
     with pytest.raises(InputError, match="working folder"), replacing(Path(), owned):
         pass
+
+
+def test_a_file_managers_litter_is_no_obstacle(earlier):
+    (earlier / ".DS_Store").write_text("")
+    with replacing(earlier, owned) as new:
+        (new / "ours").write_text("new")
+    assert contents(earlier) == {"ours": "new"}
+
+
+def test_a_mount_point_is_refused_before_the_work(earlier, monkeypatch):
+    monkeypatch.setattr(Path, "is_mount", lambda path: path == earlier)
+    with pytest.raises(InputError, match="mount point"):
+        check_replaceable(earlier, owned)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from dpuflow_remote.fixed import dequantize
@@ -12,6 +11,7 @@ from dpuflow.dpu.program import Program
 from dpuflow.dpu.target import Target
 from dpuflow.engine import Engine
 from dpuflow.errors import CheckFailed, InputError
+from dpuflow.folders import scratch_file
 from dpuflow.graph import Graph, Node, Tensor, ops
 from dpuflow.importers.xir import dpu_subgraphs, import_xir
 from dpuflow.model import Model
@@ -37,9 +37,7 @@ def amd_code_in(path: Path | None, target: Target) -> bytes | None:
 
 def adopt(xmodel: bytes, ours: Graph, target: Target) -> tuple[Graph, list[Part], list[Program]]:
     """The graph that the file computes, with the outputs of `ours`; its parts; and its programs."""
-    with TemporaryDirectory() as scratch:
-        path = Path(scratch, "model.xmodel")
-        path.write_bytes(xmodel)
+    with scratch_file("model.xmodel", xmodel) as path:
         try:
             graph, on_dpu, programs = import_xir(path), dpu_subgraphs(path), read_programs(path)
             for subgraph in on_dpu:

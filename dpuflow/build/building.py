@@ -8,7 +8,7 @@ from dpuflow_remote.boxes import Thresholds
 from dpuflow_remote.plan import ARRAYS_FILE, FLOAT_ARRAYS_FILE
 
 from dpuflow.boards import AnyBoard, Board, PortableBoard, Precision, choose_board, choose_precision
-from dpuflow.build.agreement import compare
+from dpuflow.build.agreement import compare, compared_pictures
 from dpuflow.build.compilers import AUTO, choose_compiler
 from dpuflow.build.dpu import build_for_dpu
 from dpuflow.build.flow import Source, simplified
@@ -19,6 +19,7 @@ from dpuflow.build.pipelines import with_stages
 from dpuflow.build.portable import build_portable
 from dpuflow.errors import InputError
 from dpuflow.folders import check_replaceable, replacing
+from dpuflow.images import read_image
 from dpuflow.model import Model
 from dpuflow.plan import check_model
 from dpuflow.progress import Progress, silent
@@ -59,6 +60,8 @@ def build_model(
         raise InputError(f"{name}: is already quantized and keeps its fix points, so leave out --calib")
     if arithmetic == "int8" and not source.is_quantized:
         images = images or listed_images(recipe, loaded, progress)
+    for path in compared_pictures(images.paths) if images else ():
+        read_image(path)  # A broken one would otherwise stop the build at its very end.
 
     def build(source: Source, images: Images | None, progress: Progress) -> Contents:
         if isinstance(device, Board):

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from dpuflow.build.compilers import NATIVE, Compiled, Compiler, compile_for
 from dpuflow.build.verify import Tensors, seeded_inputs, verify
 from dpuflow.dpu.target import Target
 from dpuflow.engine import Engine
 from dpuflow.errors import CheckFailed
+from dpuflow.folders import scratch_file
 from dpuflow.graph import Graph
 from dpuflow.model import Model
 from dpuflow.partition import place
@@ -86,9 +85,7 @@ def verified(compiled: Compiled, progress: Progress, traces: Sequence[Tensors] =
     ISA0 code cannot be simulated, so only a board can check it, against those.
     """
     tensors: Tensors = {}
-    with step(progress, "Verifying"), TemporaryDirectory() as scratch:
-        path = Path(scratch, "model.xmodel")
-        path.write_bytes(compiled.xmodel)
+    with step(progress, "Verifying"), scratch_file("model.xmodel", compiled.xmodel) as path:
         for graph, program in zip(compiled.subgraphs, read_programs(path), strict=True):
             inputs = seeded_inputs(graph)
             if program.target.isa == 1:

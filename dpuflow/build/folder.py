@@ -1,6 +1,7 @@
 """A build folder: reading one, and telling its files from a user's."""
 
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,11 @@ from dpuflow.build.summary import Summary
 from dpuflow.errors import InputError
 from dpuflow.folders import sha256_of
 from dpuflow.plan.local import Runnable
-from dpuflow.settings import read_json, validated
+from dpuflow.settings import check_size, read_json, validated
+
+_MOST_MANIFEST_BYTES = 2**26
+_BUILT = re.compile(r"(\w{1,30}-)?(model|quantized|float|implicit|test|host)\.(xmodel|onnx|npz)")
+"""Whatever a manifest lists, a file of another name is not ours to read or to replace."""
 
 
 class Contents(NamedTuple):
@@ -45,20 +50,25 @@ class Build:
 
 def open_build(folder: str | Path) -> Build:
     """Reads the manifest, and refuses a build whose files are not the ones that were verified."""
-    folder = Path(folder)
+    build = read_build(Path(folder))
+    for name, digest in build.manifest.files.items():
+        path = build.folder / name
+        if not (_BUILT.fullmatch(name) and path.is_file()):
+            raise InputError(f"{folder}: the build has lost its file {name}; build it again")
+        if sha256_of(path) != digest:
+            raise InputError(f"{path}: has changed since it was built and verified; build it again")
+    return build
+
+
+def read_build(folder: Path) -> Build:
+    """The manifest alone."""
     document = _manifest_document(folder)
     if document.get("version") != VERSION:
         raise InputError(
             f"{folder / MANIFEST}: has format version {document.get('version')}, and this dpuflow reads "
             f"{VERSION}; build it again, or use the dpuflow that made it"
         )
-    manifest = validated(document, Manifest, folder / MANIFEST)
-    for name, digest in manifest.files.items():
-        if Path(name).name != name or not (folder / name).is_file():
-            raise InputError(f"{folder}: the build has lost its file {name}; build it again")
-        if sha256_of(folder / name) != digest:
-            raise InputError(f"{folder / name}: has changed since it was built and verified; build it again")
-    return Build(folder, manifest)
+    return Build(folder, validated(document, Manifest, folder / MANIFEST))
 
 
 def built_files(folder: Path) -> set[str]:
@@ -67,7 +77,7 @@ def built_files(folder: Path) -> set[str]:
         listed = _manifest_document(folder).get("files")
     except InputError:
         return set()
-    names = [MANIFEST, *listed] if isinstance(listed, dict) else []
+    names = [MANIFEST, *filter(_BUILT.fullmatch, listed)] if isinstance(listed, dict) else []
     return {name for name in names if (folder / name).is_file()}
 
 
@@ -76,6 +86,7 @@ def _manifest_document(folder: Path) -> dict[str, object]:
     if not path.is_file():
         cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"{folder}: is not a build: {cause}. `dpuflow build` makes one")
+    check_size(path, _MOST_MANIFEST_BYTES)
     document = read_json(path)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{path}: is not the manifest of a dpuflow build")

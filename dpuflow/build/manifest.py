@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from dpuflow.boards import Fingerprint, Precision
+from dpuflow.boards import Cores, Fingerprint, Megahertz, Precision
 from dpuflow.build.summary import Summary
 from dpuflow.model import Head, Preprocessing, Spec
 
@@ -22,9 +22,9 @@ class BoardRecord(Spec):
     name: str
     kind: Literal["dpu", "jetson", "cpu"] = "dpu"
     release: str | None = None
-    cores: int | None = None
+    cores: Cores | None = None
     """Of the DPU, as is the clock."""
-    clock_mhz: float | None = None
+    clock_mhz: Megahertz | None = None
     pynq: bool = False
 
 

@@ -1,7 +1,10 @@
 """What a build or a check found. The manifest keeps it for later reports."""
 
 from math import ceil
-from typing import Any, Self
+from typing import NotRequired, Self
+
+from pydantic import ConfigDict, PositiveInt, with_config
+from typing_extensions import TypedDict
 
 from dpuflow.model import Spec, Stage
 from dpuflow.overlap import Overlap
@@ -50,7 +53,7 @@ class Detections(Spec):
 class Agreement(Spec):
     """INT8, with the board's exact integers, against the float model before any approximation."""
 
-    images: int
+    images: PositiveInt
     detections: Detections | None = None
     same_top1: int | None = None
     pixels: Overlap | None = None
@@ -62,11 +65,30 @@ class Calibration(Spec):
     """The name of the list that they came from, if they are not the user's."""
 
 
+@with_config(ConfigDict(extra="allow"))
+class Followed(TypedDict):
+    name: str
+    snr_db: float
+
+
+@with_config(ConfigDict(extra="allow"))
+class Quantization(TypedDict):
+    """What is read of a quantizer's report, which may hold more."""
+
+    images: NotRequired[int]
+    held_out: NotRequired[int]
+    outputs: list[Followed]
+    layers: list[Followed]
+    warnings: list[str]
+    float_layers: NotRequired[list[str]]
+    float_share: NotRequired[float]
+
+
 class StageSummary(Spec):
     """A later network of a pipeline. Its figures are for one run, which takes `batch` regions."""
 
     name: str
-    batch: int
+    batch: PositiveInt
     count: int | None
     """The regions of a frame, where they are not its detections."""
     summary: "Summary"
@@ -91,8 +113,7 @@ class Summary(Spec):
     """What dpuflow's compiler would give, where AMD's made the code."""
     calibration: Calibration | None = None
     agreement: Agreement | None = None
-    quantization: dict[str, Any] | None = None
-    """The quantizer's report."""
+    quantization: Quantization | None = None
     stages: tuple[StageSummary, ...] = ()
     """Where there are any, `agreement` is the whole pipeline's and the rest is the first network's."""
 

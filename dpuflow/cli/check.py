@@ -7,14 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dpuflow.cli.console import Json, Size, TargetOverride, print_json, progress_bars
-from dpuflow.cli.summary import describe_dpu, print_portable, print_summary
+from dpuflow.cli.summary import describe_dpu, describe_host_code, print_portable, print_summary
 from dpuflow.errors import InputError
 
 if TYPE_CHECKING:
     from dpuflow.build.checking import Check
-
-_MOST_JOBS = 4
-"""Each holds a model and its quantized copy."""
 
 
 def command(
@@ -49,9 +46,8 @@ def command(
     """Compiles and verifies models with no weights, images or network, as a check for CI."""
     from dataclasses import replace
 
-    from dpuflow_remote.system import usable_cores
-
     from dpuflow.build.checking import Budgets, check_models
+    from dpuflow.processes import default_slots
     from dpuflow.recipes import parse_size
 
     budgets = Budgets(max_latency, max_subgraphs, baseline)
@@ -68,7 +64,7 @@ def command(
             size=None if size is None else parse_size(size),
             compiler=compiler,
             budgets=budgets,
-            jobs=jobs or min(usable_cores(), _MOST_JOBS),
+            jobs=jobs or default_slots(),
             progress=progress,
         )
     if as_json:
@@ -119,12 +115,13 @@ def _write(checks: list["Check"], output: Path | None, junit: Path | None) -> No
 def _print(check: "Check") -> None:
     board, compiler = check.board, str(check.compiler)
     heading = f"{check.model} for {board.name}: {'ok' if check.ok else 'FAILED'}"
+    host_code = describe_host_code(check.preprocessing, check.head)
     if check.summary is None:
         print(heading)
     elif board.kind == "dpu":
-        print_summary(heading, describe_dpu(board, board.target), check.summary, compiler)
+        print_summary(heading, describe_dpu(board, board.target), check.summary, compiler, host_code)
     else:
-        print_portable(heading, compiler, check.summary)
+        print_portable(heading, compiler, check.summary, host_code)
     if check.earlier_latency_ms:
         print(f"  The baseline's estimate is {check.earlier_latency_ms:.2f} ms.")
     for note in check.notes:

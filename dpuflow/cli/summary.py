@@ -4,7 +4,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
@@ -13,8 +13,9 @@ from dpuflow.cli.console import console
 if TYPE_CHECKING:
     from dpuflow.boards import Board
     from dpuflow.build.manifest import BoardRecord, Manifest, TargetRecord
-    from dpuflow.build.summary import Agreement, Speed, Summary
+    from dpuflow.build.summary import Agreement, Quantization, Speed, Summary
     from dpuflow.dpu.target import Target
+    from dpuflow.model import Head, Preprocessing
 
 _COSTLIEST = 5
 _NAMED = 3
@@ -25,12 +26,24 @@ Row = tuple[str, Sequence[str]]
 
 def print_build(manifest: "Manifest") -> None:
     heading = f"{manifest.name} at {manifest.size[0]}x{manifest.size[1]} for {manifest.board.name}"
+    host_code = describe_host_code(manifest.preprocessing, manifest.head)
     if manifest.target:
-        print_summary(
-            heading, describe_dpu(manifest.board, manifest.target), manifest.summary, manifest.compiler
-        )
+        dpu = describe_dpu(manifest.board, manifest.target)
+        print_summary(heading, dpu, manifest.summary, manifest.compiler, host_code)
     else:
-        print_portable(heading, f"{manifest.compiler}, {manifest.precision.upper()}", manifest.summary)
+        engine = f"{manifest.compiler}, {manifest.precision.upper()}"
+        print_portable(heading, engine, manifest.summary, host_code)
+
+
+def describe_host_code(before: "Preprocessing | None", head: "Head | None") -> list[Row]:
+    rows: list[Row] = []
+    if before:
+        mean, std = (", ".join(f"{value:g}" for value in own) for own in (before.mean, before.std))
+        rows.append(("Input", [f"{before.channels}, {before.fit}, (pixel - [{mean}]) / [{std}]"]))
+    if head and head.kind != "raw":
+        classes = f", for {head.class_count} classes" if head.class_count > 1 else ""
+        rows.append(("Head", [f"{head.kind}{classes}: the runtime decodes the outputs, and not the network"]))
+    return rows
 
 
 def describe_dpu(board: "BoardRecord | Board", target: "TargetRecord | Target") -> str:
@@ -38,14 +51,20 @@ def describe_dpu(board: "BoardRecord | Board", target: "TargetRecord | Target") 
     return f"{board.cores} x {target.name} at {board.clock_mhz:g} MHz, {target.fingerprint:#x}{image}"
 
 
-def print_portable(heading: str, engine: str, summary: "Summary") -> None:
-    print_rows(heading, [("Engine", [engine]), *_model_rows(summary), *_quantization_rows(summary)])
+def print_portable(heading: str, engine: str, summary: "Summary", host_code: Sequence[Row] = ()) -> None:
+    print_rows(
+        heading, [("Engine", [engine]), *host_code, *_model_rows(summary), *_quantization_rows(summary)]
+    )
     _print_stages(summary, lambda own: [*_model_rows(own), *_quantization_rows(own)])
 
 
-def print_summary(heading: str, dpu: str, summary: "Summary", compiler: str = "native") -> None:
+def print_summary(
+    heading: str, dpu: str, summary: "Summary", compiler: str = "native", host_code: Sequence[Row] = ()
+) -> None:
     maker = "dpuflow's" if compiler == "native" else "AMD's"
-    print_rows(heading, [("DPU", [dpu]), ("Compiler", [f"{maker} ({compiler})"]), *_rows(summary)])
+    print_rows(
+        heading, [("DPU", [dpu]), ("Compiler", [f"{maker} ({compiler})"]), *host_code, *_rows(summary)]
+    )
     _print_stages(summary, _rows)
     if summary.stages and (one := summary.frame_speed(1)) and (two := summary.frame_speed(2)):
         more = two.estimated_latency_ms - one.estimated_latency_ms
@@ -97,10 +116,14 @@ def _rows(summary: "Summary") -> Iterator[Row]:
 def _quantization_rows(summary: "Summary") -> Iterator[Row]:
     if summary.calibration and summary.quantization:
         origin = f" from {summary.calibration.downloaded}" if summary.calibration.downloaded else ""
-        calibrated = f"calibrated on {_counted(summary.calibration.images, 'image')}{origin}"
+        given, report = summary.calibration.images, summary.quantization
+        used = report.get("images", given) + report.get("held_out", 0)
+        calibrated = (
+            f"calibrated on {f'{used} of ' if used < given else ''}{_counted(given, 'image')}{origin}"
+        )
         yield "INT8", [calibrated, *_int8_lines(summary.agreement, summary.quantization)]
         if kept := summary.quantization.get("float_layers"):
-            yield "In float", [f"{_some(kept)}: {summary.quantization['float_share']:.0%} of the MACs"]
+            yield "In float", [f"{_some(kept)}: {report.get('float_share', 0):.0%} of the MACs"]
         yield from (("Warning", [warning]) for warning in summary.quantization["warnings"])
 
 
@@ -122,7 +145,7 @@ def _speed_rows(speed: "Speed", native: "Speed | None") -> Iterator[Row]:
         yield "Costliest", lines
 
 
-def _int8_lines(agreement: "Agreement | None", report: dict[str, Any]) -> Iterator[str]:
+def _int8_lines(agreement: "Agreement | None", report: "Quantization") -> Iterator[str]:
     boxes = agreement.detections if agreement else None
     if agreement and boxes and not boxes.in_float:
         yield f"float finds nothing in {agreement.images} of them: check the pictures and the recipe"
@@ -142,7 +165,7 @@ def _int8_lines(agreement: "Agreement | None", report: dict[str, Any]) -> Iterat
     elif agreement:
         yield f"gives float's best class on {agreement.same_top1} of {agreement.images} of them"
     for output in sorted(report["outputs"], key=lambda output: output["snr_db"])[:_NAMED]:
-        yield f"{output['name']} follows float with a signal-to-noise ratio of {output['snr_db']} dB"
+        yield f"output '{output['name']}' follows float with a signal-to-noise ratio of {output['snr_db']} dB"
 
 
 def _counted(count: int, noun: str) -> str:

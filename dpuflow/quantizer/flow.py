@@ -52,6 +52,8 @@ def quantize(
     ranges = output_ranges(head, graph) if head else {}
     critic = Critic(graph, head)
     channels, ceilings = with_ceilings(split_heads(graph, ranges))
+    # Read first, so that a broken one does not stop the work at its end.
+    compared = [samples[index] for index in held_out or fitted[:_COMPARED]]
     pictures = visit(samples, fitted, "Calibrating", progress)
     seen = survey(channels, ceilings, pictures, len(fitted), critic.watch, original)
     profile = Profile(channels, ceilings, seen, ranges)
@@ -59,7 +61,7 @@ def quantize(
     gates = choose_gates(channels, seen, profile, scales, target)
     quantized = Fitter(channels, seen, profile, scales, gates).fit((samples[i] for i in fitted), progress)
     del seen
-    pictures = visit(samples, held_out or fitted[:_COMPARED], "Comparing", progress)
+    pictures = visit(compared, range(len(compared)), "Comparing", progress)
     outputs, layers = compare(graph, quantized, pictures, head)
     approximations = _approximations(channels.graph, gates)
     warnings = (*critic.about_images(), *about_agreement(outputs, layers))

@@ -14,7 +14,7 @@ import requests
 from dpuflow.errors import InputError
 from dpuflow.progress import Progress, silent
 from dpuflow.recipes.format import Weights
-from dpuflow.settings import read_text, validated
+from dpuflow.settings import check_size, read_text, validated
 
 _CONNECT_AND_READ_SECONDS = (10, 60)
 _CONNECTIONS = 8
@@ -48,6 +48,7 @@ def download_images(listing: Path, progress: Progress = silent) -> list[Path]:
 
 
 def _listed(listing: Path) -> list[Weights]:
+    check_size(listing)
     rows = [line.split() for line in read_text(listing).splitlines()]
     rows = [row for row in rows if row and not row[0].startswith("#")]
     if not rows or min(map(len, rows)) < 2:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from dpuflow.errors import InputError, suggestion
 from dpuflow.model import Crops, Head, Preprocessing, Spec
 from dpuflow.resources import data_folder
-from dpuflow.settings import RelativePath, beside_the_file, read_names, read_toml
+from dpuflow.settings import RelativePath, beside_the_file, missing_file, read_names, read_toml
 
 MAX_SIDE = 8192
 COCO_IMAGES = "coco-train2017"
@@ -24,6 +24,11 @@ def parse_size(text: str) -> tuple[int, int]:
     if min(size) < 1 or max(size) > MAX_SIDE:
         raise InputError(f"the size '{text}' is out of range; each side is from 1 to {MAX_SIDE}")
     return size
+
+
+def checked_size(size: object) -> tuple[int, int]:
+    """From Python: a pair of width and height, or whatever --size takes."""
+    return parse_size("x".join(map(str, size)) if isinstance(size, tuple | list) else str(size))
 
 
 def _size(value: object) -> tuple[int, int]:
@@ -42,7 +47,12 @@ def _class_names(value: object, info: ValidationInfo) -> object:
 def _image_list(value: object, info: ValidationInfo) -> Path:
     if value == COCO_IMAGES:
         return coco_image_list()
-    return beside_the_file(str(value), info)
+    path = beside_the_file(str(value), info)
+    if path.is_dir():
+        raise ValueError(f"{value!r} is a folder, which goes under the key 'folder'")
+    if not path.exists() and (hint := suggestion(str(value), [COCO_IMAGES])).endswith("?"):
+        raise ValueError(f"there is no file {value!r}. {hint}")
+    return path
 
 
 def coco_image_list() -> Path:
@@ -110,6 +120,8 @@ class Weights(Spec):
             raise ValueError("give a file or urls, not both")
         if self.urls and not self.sha256:
             raise ValueError("urls need the sha256 of their file")
+        if self.sha256 and not (self.file or self.urls):
+            raise ValueError("sha256 needs the file or the urls that it is the hash of")
         return self
 
 
@@ -185,5 +197,5 @@ def find_recipe(model: str | Path | Recipe) -> Recipe:
     if path.exists():
         return BareFile.model_construct(name=path.stem, topology=Topology.model_construct(file=path))
     if path.suffix[1:2].isalpha() or len(path.parts) > 1:
-        raise InputError(f"{path}: no such file")
+        raise missing_file(path)
     raise InputError(f"unknown model '{model}'. {suggestion(str(model).lower(), recipe_names())}")

@@ -85,6 +85,8 @@ def test_the_summary(build):
         "reference cycles",
         "estimated, not measured",
         "of DDR",
+        "rgb, stretch, (pixel - [0]) / [255]",
+        "yolo, for 6 classes",
     ):
         assert text in outcome.stdout
     assert outcome.stdout.endswith("Wrote builds/parts-zcu104\n")

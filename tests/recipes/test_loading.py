@@ -53,7 +53,10 @@ def test_refusals(recipe, text, message):
     ("text", "message"),
     [
         ('size = "64"\ntopology.builder = "resnt"', "Did you mean 'resnet'"),
-        ('size = "64"\ntopology = {builder = "resnet", arguments = {depth = 18, deep = 1}}', "'deep'"),
+        (
+            'size = "64"\ntopology = {builder = "resnet", arguments = {depth = 18, deep = 1}}',
+            "'deep'. Did you mean 'depth'",
+        ),
         ('topology.builder = "resnet"', "--size"),
     ],
 )

@@ -11,7 +11,9 @@ from dpuflow.boards import Board
 from dpuflow.build.checking.outcome import Check
 from dpuflow.build.summary import HostLayer, Speed, Summary
 from dpuflow.errors import CheckFailed, InputError
-from dpuflow.settings import read_json, validated
+from dpuflow.settings import check_size, read_json, validated
+
+_MOST_BASELINE_BYTES = 2**28
 
 
 class Figures(BaseModel):
@@ -47,6 +49,7 @@ class Budgets:
 
 
 def read_baseline(path: Path) -> Baseline:
+    check_size(path, _MOST_BASELINE_BYTES)
     entries = read_json(path)
     if not isinstance(entries, list):
         raise InputError(f"{path}: is not a result of `dpuflow check`")

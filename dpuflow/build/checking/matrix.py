@@ -2,10 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -15,10 +13,11 @@ from dpuflow.build.checking.budgets import Baseline, Budgets, judged, read_basel
 from dpuflow.build.checking.outcome import Check
 from dpuflow.build.checking.subjects import Subject, board_of, check_build, check_topology, failed
 from dpuflow.build.compilers import AUTO, require_known
-from dpuflow.build.folder import open_build
+from dpuflow.build.folder import read_build
 from dpuflow.build.manifest import MANIFEST
-from dpuflow.errors import CheckFailed, InputError
+from dpuflow.errors import CheckFailed, DpuflowError, InputError
 from dpuflow.model import Model
+from dpuflow.processes import Processes
 from dpuflow.progress import Progress, silent
 from dpuflow.recipes import Recipe
 
@@ -37,8 +36,8 @@ class _Job(NamedTuple):
 
 
 def check_models(
-    models: Sequence[Subject],
-    boards: Sequence[str | Path | AnyBoard] = (),
+    models: Subject | Sequence[Subject],
+    boards: str | Path | AnyBoard | Sequence[str | Path | AnyBoard] = (),
     *,
     target: str | Path | None = None,
     size: tuple[int, int] | None = None,
@@ -49,6 +48,10 @@ def check_models(
 ) -> list[Check]:
     """Takes the arguments of `dpuflow check`. A model that fails is recorded, and the others go on."""
     require_known(compiler)
+    models = [models] if isinstance(models, Subject) else list(models)
+    boards = [boards] if isinstance(boards, str | Path | AnyBoard) else boards
+    if not models:
+        raise InputError("there is no model to check")
     devices = [choose_board(board, target) for board in boards]
     if not devices and (target or not all(map(_build_folder, models))):
         devices = [choose_board(None, target)]
@@ -77,7 +80,7 @@ def _jobs(
 ) -> Iterator[_Job]:
     first = 0
     for subject in subjects:
-        boards = devices or [board_of(open_build(str(subject)))]
+        boards = devices or [board_of(read_build(Path(str(subject))))]
         sharing = defaultdict(list)
         for index, board in enumerate(boards):
             sharing[board.target if isinstance(board, Board) else index].append(index)
@@ -105,20 +108,23 @@ def _run_all(work: list[_Job], processes: int, progress: Progress) -> Iterator[l
     if processes <= 1:
         yield from (_run(job, progress) for job in work)
         return
-    # A fork would copy the locks of ONNX Runtime's and OpenBLAS's threads.
-    pool = ProcessPoolExecutor(processes, get_context("spawn"))
+    workers = Processes(processes)
+
+    def run(job: _Job) -> list[Check]:
+        try:
+            return workers.run(_run, job, silent)
+        except DpuflowError as error:
+            return failed(job.checks, CheckFailed(f"{job.checks[0].model}: {error}. Try --jobs 1"))
+
+    threads = ThreadPoolExecutor(processes)
     try:
         progress("Checking", 0, len(work))
-        futures = [pool.submit(_run, job, silent) for job in work]
-        for done, (job, future) in enumerate(zip(work, futures, strict=True), 1):
-            try:
-                yield future.result()
-            except BrokenProcessPool:
-                cause = "a checking process was killed, probably for lack of memory. Try --jobs 1"
-                yield failed(job.checks, CheckFailed(f"{job.checks[0].model}: {cause}"))
+        for done, checks in enumerate(threads.map(run, work), 1):
             progress("Checking", done, len(work))
+            yield checks
     finally:
-        pool.shutdown(cancel_futures=True)
+        threads.shutdown(wait=False, cancel_futures=True)
+        workers.close()
 
 
 def _run(job: _Job, progress: Progress) -> list[Check]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from dpuflow.boards import AnyBoard, Board
 from dpuflow.build.summary import Summary
 from dpuflow.errors import DpuflowError
+from dpuflow.model import Head, Preprocessing
 
 VERSION = 1
 
@@ -24,6 +25,8 @@ class Check:
     earlier_latency_ms: float | None = None
     notes: tuple[str, ...] = ()
     """What was asked for and does not apply."""
+    preprocessing: Preprocessing | None = None
+    head: Head | None = None
 
     @property
     def ok(self) -> bool:

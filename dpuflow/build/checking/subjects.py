@@ -45,16 +45,16 @@ def check_topology(
         loaded = load_model(given, size=size, stand_in_weights=True, progress=progress)
         parameters, macs = count_parameters(loaded), count_macs(loaded.graph)
         checks = [replace(check, parameters=parameters, macs=macs) for check in checks]
-        boards, file = (
-            [check.board for check in checks],
-            None if isinstance(given, Model) else given.topology.file,
-        )
+        boards = [check.board for check in checks]
+        file = None if isinstance(given, Model) else given.topology.file
         chosen = _compiler_for(boards[0], compiler, file)
         summaries = _summaries(loaded, boards, chosen, progress)
     except DpuflowError as error:
         return failed(checks, error)
     return [
-        replace(check, summary=own, compiler=chosen.name)
+        replace(
+            check, summary=own, compiler=chosen.name, preprocessing=loaded.preprocessing, head=loaded.head
+        )
         for check, own in zip(checks, summaries, strict=True)
     ]
 
@@ -135,15 +135,15 @@ def check_build(folder: Path, checks: list[Check]) -> list[Check]:
         )
         return summary.model_copy(update={"speed": speed, "native_speed": None, "stages": stages})
 
-    sizes = manifest.summary.parameters, manifest.summary.macs
     return [
-        Check(
-            own.model,
-            own.board,
-            *sizes,
-            timed(manifest.summary, plan.name, own.board),
-            None,
-            manifest.compiler,
+        replace(
+            own,
+            parameters=manifest.summary.parameters,
+            macs=manifest.summary.macs,
+            summary=timed(manifest.summary, plan.name, own.board),
+            compiler=manifest.compiler,
+            preprocessing=manifest.preprocessing,
+            head=manifest.head,
         )
         for own in checks
     ]

@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
@@ -11,6 +10,7 @@ from dpuflow_remote.engines.onnx import OnnxEngine
 from dpuflow_remote.plan import Arrays
 
 from dpuflow.build.portable.calibration import calibrate, equalized
+from dpuflow.build.summary import Quantization
 from dpuflow.errors import CheckFailed, InputError
 from dpuflow.exporters.onnx.qdq import Seen, rounded_tensors, with_qdq
 from dpuflow.heads import output_ranges
@@ -33,7 +33,7 @@ class Int8:
     layers: dict[str, list[str]]
     """The INT8 convolutions, with the tensors that are rounded for each."""
     seen: dict[str, Seen]
-    report: dict[str, Any]
+    report: Quantization
 
 
 def quantize(
@@ -45,7 +45,8 @@ def quantize(
             f"{model.graph.name}: has no hidden convolution for INT8; choose another --precision"
         )
     exported = equalized(exported, calibrate(exported, _spread(samples, _FOR_EQUALIZING), silent))
-    seen = calibrate(exported, _spread(samples, _MOST_IMAGES), progress)
+    calibrating = _spread(samples, _MOST_IMAGES)
+    seen = calibrate(exported, calibrating, progress)
     meter = _Meter(model, exported, list(_spread(samples, _COMPARED)))
 
     def noise(names: Sequence[str]) -> float:
@@ -60,7 +61,7 @@ def quantize(
         )
     layers = {name: candidates[name] for name in chosen}
     quantized = with_qdq(exported, layers, seen, for_tensorrt)
-    report = _report(model, layers, meter.noise(quantized, for_tensorrt))
+    report = _report(model, len(calibrating), layers, meter.noise(quantized, for_tensorrt))
     return Int8(quantized, exported, layers, seen, report)
 
 
@@ -91,7 +92,8 @@ def harmless_layers(
 def _worth(model: Model, layers: Iterable[str]) -> dict[str, float]:
     """Roughly what each layer saves in INT8: its arithmetic, and a like share for its memory traffic."""
     macs = {name: model.graph.macs(model.graph.producers[name.rpartition("/")[0]]) for name in layers}
-    return {name: own + sum(macs.values()) / len(macs) / 4 for name, own in macs.items()}
+    traffic = sum(macs.values()) / len(macs) / 4
+    return {name: own + traffic for name, own in macs.items()}
 
 
 def _spread(samples: Sequence[Arrays], most: int) -> Sequence[Arrays]:
@@ -128,13 +130,14 @@ def _variance(rows: np.ndarray) -> float:
     return float(rows.var(0).mean() if len(rows) > _COMPARED else rows.var())
 
 
-def _report(model: Model, layers: dict[str, list[str]], noise: dict[str, float]) -> dict[str, Any]:
+def _report(model: Model, images: int, layers: dict[str, list[str]], noise: dict[str, float]) -> Quantization:
     graph, in_int8 = model.graph, {name.rpartition("/")[0] for name in layers}
     macs = {node: graph.macs(node) for node in graph.nodes if graph.macs(node)}
     in_float = [node for node in macs if node.name not in in_int8]
     share = sum(macs[node] for node in in_float) / sum(macs.values())
     warning = "INT8 harms this model, so most of its work stays in float. Expect little gain in speed."
     return {
+        "images": images,
         "outputs": [
             {"name": name, "snr_db": round(float(-10 * np.log10(ratio + 1e-12)), 1)}
             for name, ratio in noise.items()
