@@ -21,6 +21,8 @@ _LAYER_OPTIONS = {
     "pooling": f"""Pool pool, uint32 pad, uint32 kernel_size, uint32 stride=1, {_WINDOW}, bool global_pooling,
         bool ceil_mode=true, Rounding round_mode, Engine engine""",
     "batch_norm": "bool use_global_stats=true, float moving_average_fraction, float eps=1e-5",
+    "lrn": """uint32 local_size=5, float alpha=1, float beta=0.75, Region norm_region, float k=1,
+        Engine engine""",
     "scale": f"{_SPAN}, bool bias_term, Filler bias_filler",
     "bias": _SPAN,
     "relu": "float negative_slope, Engine engine",
@@ -52,8 +54,7 @@ _LAYER_OPTIONS = {
 }
 _TEXT = {
     "Net": """string name, repeated string input, repeated Shape input_shape, repeated int64 input_dim,
-        repeated Layer layer, repeated OldLayer layers""",
-    "OldLayer": "string name",
+        repeated Layer layer""",
     "Layer": """string name, string type, repeated string bottom, repeated string top, Phase phase,
         repeated float loss_weight, repeated Training param, repeated bool propagate_down,
         repeated Rule include, repeated Rule exclude, """
@@ -75,6 +76,7 @@ ENUMS = {
         "Engine": "DEFAULT CAFFE CUDNN",
         "Variance": "FAN_IN FAN_OUT AVERAGE",
         "Pool": "MAX AVE STOCHASTIC",
+        "Region": "ACROSS_CHANNELS WITHIN_CHANNEL",
         "Rounding": "CEIL FLOOR",
         "Eltwise": "PROD SUM MAX",
         "Sampling": "BILINEAR NEAREST",

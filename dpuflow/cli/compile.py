@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from dpuflow.cli.console import Board, Json, TargetOverride, print_json, progress_bars
-from dpuflow.cli.simulate import check_output
 from dpuflow.cli.summary import describe_dpu, print_rows
+from dpuflow.cli.xmodels import check_output
 
 
 def command(
@@ -22,15 +22,15 @@ def command(
     from dpuflow.build.building import board_records
     from dpuflow.build.describe import estimate_speed
     from dpuflow.build.recompiling import compile_xmodel
-    from dpuflow.exporters.files import write_files
+    from dpuflow.folders import writing
 
     device = choose_dpu(board, target)
     check_output(output, ".xmodel", xmodel)
     with progress_bars() as progress:
         compiled = compile_xmodel(xmodel, device.target, progress)
     speed = estimate_speed(compiled.programs, device)
-    if not output.is_char_device():
-        write_files([output], [compiled.xmodel])
+    with writing(output) as scratch:
+        scratch.write_bytes(compiled.xmodel)
     on_host = {
         node.origin: node.host_reason for node in compiled.graph.nodes if node.host_reason and node.inputs
     }

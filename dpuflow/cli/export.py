@@ -27,7 +27,6 @@ def command(
     from dpuflow.exporters.caffe import export_caffe
     from dpuflow.exporters.files import export_paths, write_files
     from dpuflow.exporters.layout import source_order
-    from dpuflow.exporters.onnx import export_onnx
     from dpuflow.recipes import load_model, parse_size
     from dpuflow.rewrites import simplify
 
@@ -46,6 +45,8 @@ def command(
             contents += [prototxt.encode(), caffemodel]
             beyond_vitis |= {kind: beyond_vitis.get(kind, []) + layers for kind, layers in beyond.items()}
         else:
+            from dpuflow.exporters.onnx import export_onnx  # slow to import
+
             contents.append(export_onnx(own).SerializeToString())
     write_files(paths, contents)
 

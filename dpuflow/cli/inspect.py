@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 
 from dpuflow.cli.console import Json, console, print_json
-from dpuflow.cli.simulate import XmodelFile, check_output
+from dpuflow.cli.xmodels import XmodelFile, check_output
 from dpuflow.errors import CheckFailed, InputError
 
 if TYPE_CHECKING:

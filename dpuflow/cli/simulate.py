@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from dpuflow.cli.console import Json, console, print_json
+from dpuflow.cli.console import Json, console, print_json, progress_bars
+from dpuflow.cli.xmodels import XmodelFile, check_output
 from dpuflow.errors import InputError
-
-XmodelFile = Annotated[Path, typer.Argument(metavar="X.xmodel", help="A compiled model, ours or AMD's.")]
 
 
 def command(
@@ -32,9 +31,11 @@ def command(
     check_replaceable_file(output, TENSORS_OPENING, "a dump of tensors")
     given = read_inputs(inputs, [port.tensor for program in programs for port in program.inputs])
     try:
-        results = {name: value for program in programs for name, value in simulate(program, given).items()}
+        with progress_bars() as progress:
+            each = [simulate(program, given, progress) for program in programs]
     except InputError as error:
         raise InputError(f"{xmodel}: {error}") from error
+    results = {name: value for outputs in each for name, value in outputs.items()}
     write_arrays(
         output, {f"in/{n}": v for n, v in given.items()} | {f"out/{n}": v for n, v in results.items()}
     )
@@ -48,12 +49,3 @@ def command(
     )
     for name, value in results.items():
         screen.print(f"  out/{name} {value.shape}", soft_wrap=True)
-
-
-def check_output(path: Path, suffix: str, *sources: Path) -> None:
-    if path.is_char_device():
-        return
-    if path.suffix != suffix or path.is_dir():
-        raise InputError(f"{path}: give the name of a file that ends in {suffix}")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
-        raise InputError(f"{path}: is also an input, which would be lost; choose another name")

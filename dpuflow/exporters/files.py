@@ -1,9 +1,10 @@
 """Writes an exported model whole or not at all, and never over a file that dpuflow did not write."""
 
-import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from dpuflow.errors import InputError
+from dpuflow.folders import writing
 
 _MARK = b"dpuflow"  # every exporter puts it at the start of its files
 
@@ -27,13 +28,6 @@ def export_paths(output: Path, name: str, suffixes: tuple[str, ...]) -> list[Pat
 
 
 def write_files(paths: list[Path], contents: list[bytes]) -> None:
-    folder = paths[0].parent
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".dpuflow-", dir=folder) as scratch:
-            for path, content in zip(paths, contents, strict=True):
-                Path(scratch, path.name).write_bytes(content)
-            for path in paths:
-                Path(scratch, path.name).replace(path)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write here: {error.strerror}") from error
+    with ExitStack() as written:
+        for path, content in zip(paths, contents, strict=True):
+            written.enter_context(writing(path)).write_bytes(content)

@@ -10,14 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dpuflow.graph import Graph, ops
-from dpuflow.graph.builder import claim_name
-
-Order = tuple[int, ...]
-NCHW: Order = (0, 3, 1, 2)
-
-
-def plain(rank: int) -> Order:
-    return tuple(range(rank))
+from dpuflow.graph.axes import NCHW, Order, plain
+from dpuflow.graph.builder import Names
 
 
 class Value(NamedTuple):
@@ -50,7 +44,7 @@ class LayoutWriter(ABC):
         self.graph = graph
         self.stem = ""
         """What new names start with: the tensor that is being computed."""
-        self._taken = set(graph.tensors)
+        self._names = Names(graph.tensors)
         self._values: dict[str, list[Value]] = {}
 
     @abstractmethod
@@ -100,5 +94,4 @@ class LayoutWriter(ABC):
         return name
 
     def new_name(self, role: str) -> str:
-        wanted = f"{self.stem}/{role}"
-        return claim_name(wanted, self._taken)
+        return self._names.claim(f"{self.stem}/{role}")

@@ -1,20 +1,28 @@
 """Builds a graph node by node, with shapes worked out and names kept apart."""
 
+from collections import Counter
 from collections.abc import Iterable
-from itertools import count
 
 from dpuflow.errors import InputError
 from dpuflow.graph import ops
 from dpuflow.graph.graph import Graph, Node, Tensor
 
 
-def claim_name(wanted: str, taken: set[str]) -> str:
-    """`wanted`, with a number if that is taken. The name joins `taken`."""
-    name, numbers = wanted, count(1)
-    while name in taken:
-        name = f"{wanted}_{next(numbers)}"
-    taken.add(name)
-    return name
+class Names:
+    """Hands out names that are not taken."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken = set(taken)
+        self._last_number = Counter[str]()
+
+    def claim(self, wanted: str) -> str:
+        """`wanted`, with a number if that is taken."""
+        name = wanted
+        while name in self._taken:
+            self._last_number[wanted] += 1
+            name = f"{wanted}_{self._last_number[wanted]}"
+        self._taken.add(name)
+        return name
 
 
 class GraphBuilder:
@@ -22,10 +30,10 @@ class GraphBuilder:
         self.name = name
         self.inputs: list[Tensor] = []
         self.nodes: list[Node] = []
-        self._taken = set(taken)
+        self._names = Names(taken)
 
     def input(self, name: str, shape: ops.Shape, fix_point: int | None = None) -> Tensor:
-        self.inputs.append(Tensor(claim_name(name, self._taken), shape, fix_point))
+        self.inputs.append(Tensor(self._names.claim(name), shape, fix_point))
         return self.inputs[-1]
 
     def add(
@@ -36,7 +44,7 @@ class GraphBuilder:
             shape = op.shape(*(tensor.shape for tensor in inputs))
         except ValueError as error:
             raise InputError(f"{self.name}: layer '{origin}': {error}") from error
-        output = Tensor(claim_name(name or origin, self._taken), shape, fix_point)
+        output = Tensor(self._names.claim(name or origin), shape, fix_point)
         self.nodes.append(Node(op, tuple(tensor.name for tensor in inputs), output, origin))
         return output
 

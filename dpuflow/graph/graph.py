@@ -63,6 +63,10 @@ class Graph:
                 users[name].append(node)
         return users
 
+    @cached_property
+    def output_set(self) -> frozenset[str]:
+        return frozenset(self.outputs)
+
     @property
     def is_quantized(self) -> bool:
         return any(tensor.fix_point is not None for tensor in self.tensors.values())
@@ -75,9 +79,9 @@ class Graph:
 
     def between(self, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> "Graph":
         """The nodes that compute `outputs` from `inputs`, without the inputs that they do not read."""
-        needed, kept = set(outputs), []
+        needed, given, kept = set(outputs), set(inputs), []
         for node in reversed(self.nodes):
-            if node.name in needed and node.name not in inputs:
+            if node.name in needed and node.name not in given:
                 needed.update(node.inputs)
                 kept.append(node)
         read = tuple(self.tensors[name] for name in inputs if name in needed)

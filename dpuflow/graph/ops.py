@@ -4,8 +4,10 @@ Feature maps are (1, height, width, channels). Every pair is (vertical, horizont
 A shape rule raises ValueError for inputs that do not fit; the builder adds the layer's name.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -347,10 +349,10 @@ class Gather(Op):
         return (*source[: self.axis], len(self.indices), *source[self.axis + 1 :])
 
 
-def selection(axis: int, positions: list[int]) -> Slice | Gather:
+def selection(axis: int, positions: Sequence[int]) -> Slice | Gather:
     """A Slice where one will do, since the DPU has no Gather."""
     step = positions[1] - positions[0] if len(positions) > 1 else 1
-    if step > 0 and positions == list(range(positions[0], positions[-1] + 1, step)):
+    if step > 0 and (isinstance(positions, range) or all(b - a == step for a, b in pairwise(positions))):
         return Slice(axis, positions[0], positions[-1] + 1, step)
     return Gather(axis, tuple(positions))
 

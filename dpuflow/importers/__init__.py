@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dpuflow.errors import InputError, suggestion
 from dpuflow.model import Model
+from dpuflow.model_files import check_opening
 
 
 class _Request(NamedTuple):
@@ -87,6 +88,7 @@ def import_model(
     suffix = path.suffix.lower()
     if not path.is_file():
         raise InputError(f"{path}: {'is a folder, not a model file' if path.is_dir() else 'no such file'}")
+    check_opening(path)
     if topology := _TOPOLOGY_OF_WEIGHTS.get(suffix):
         raise InputError(
             f"{path} holds only weights. Name the {topology} file, and pass this one as --weights."

@@ -4,13 +4,15 @@ A sample of values stands for each tensor and is carried through the graph, so t
 scaled to the power of its own input without running the network.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
-from dpuflow.exporters.onnx import FloatRunner
 from dpuflow.graph import Graph, GraphBuilder, Node, ops
+
+_Runner = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
 
 _SAMPLE = 4096
 # Large enough that SiLU and Mish act much like ReLU. Below that, they amplify any error in the scale.
@@ -30,7 +32,7 @@ def with_stand_in_weights(graph: Graph) -> Graph:
     """Fills every filter whose weights are all zero, for inputs from 0 to 1."""
     random = np.random.default_rng(0)
     samples = {tensor.name: random.random(_SAMPLE) for tensor in graph.inputs}
-    nodes = []
+    nodes, runners = [], dict[str, _Runner]()
     for node in graph.nodes:
         inputs = [random.permutation(samples[name]) for name in node.inputs]
         if isinstance(node.op, ops.Filter) and not node.op.weights.values.any():
@@ -38,7 +40,7 @@ def with_stand_in_weights(graph: Graph) -> Graph:
             node = replace(node, op=_filled(node.op, inputs[0], deviation, random))
             samples[node.name] = _with_power(random.standard_normal(_SAMPLE), deviation**2)
         else:
-            samples[node.name] = _propagated(node, graph, inputs, random)
+            samples[node.name] = _propagated(node, graph, inputs, random, runners)
         nodes.append(node)
     return replace(graph, nodes=tuple(nodes))
 
@@ -65,7 +67,11 @@ def _filled(op: ops.Filter, sample: np.ndarray, deviation: float, random: np.ran
 
 
 def _propagated(
-    node: Node, graph: Graph, inputs: list[np.ndarray], random: np.random.Generator
+    node: Node,
+    graph: Graph,
+    inputs: list[np.ndarray],
+    random: np.random.Generator,
+    runners: dict[str, _Runner],
 ) -> np.ndarray:
     match op := node.op:
         case ops.Const():
@@ -80,8 +86,15 @@ def _propagated(
                 random.choice(len(inputs), _SAMPLE, p=sizes / sizes.sum()), range(_SAMPLE)
             ]
         case ops.Unary() | ops.Clip() | ops.Add() | ops.Mul():
-            builder = GraphBuilder("sample")
-            operands = [builder.input("x", (_SAMPLE,)) for _ in inputs]
-            run = FloatRunner(builder.finish(builder.add(op, *operands, origin="y")), threads=1)
-            return run({tensor.name: values for tensor, values in zip(operands, inputs, strict=True)})["y"]
+            if repr(op) not in runners:
+                runners[repr(op)] = _runner(op, len(inputs))
+            return runners[repr(op)]({f"x{index}": values for index, values in enumerate(inputs)})["y"]
     return inputs[0]
+
+
+def _runner(op: ops.Op, operands: int) -> _Runner:
+    from dpuflow.exporters.onnx import FloatRunner  # slow to import, and a model with weights does without
+
+    builder = GraphBuilder("sample")
+    inputs = [builder.input(f"x{index}", (_SAMPLE,)) for index in range(operands)]
+    return FloatRunner(builder.finish(builder.add(op, *inputs, origin="y")), threads=1)

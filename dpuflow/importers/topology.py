@@ -1,26 +1,23 @@
-"""What Darknet and Caffe share: a topology in a text file, its weights beside it, and the limits on both."""
+"""What Darknet and Caffe share: a topology in a text file, and its weights beside it."""
 
 from pathlib import Path
 
 from dpuflow.errors import InputError
 from dpuflow.graph import ops
-from dpuflow.settings import MAX_TEXT_BYTES, read_bytes
-
-MAX_LAYERS = 5000
-MAX_PARAMETERS = 400_000_000  # an ONNX model cannot pass 2 GiB
-MAX_TENSOR_VALUES = 2**29
+from dpuflow.model_files import companion, read_model_file
+from dpuflow.settings import MAX_TEXT_BYTES
 
 
 def read_topology(path: Path) -> str:
     """Only comments can hold more than ASCII, so their encoding does not matter."""
-    text = read_bytes(path, MAX_TEXT_BYTES).decode("utf-8-sig", errors="replace")
+    text = read_model_file(path, MAX_TEXT_BYTES).decode("utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{path}: is not UTF-8 text. If it is UTF-16, save it again as UTF-8.")
     return text
 
 
 def find_weights(topology: Path, suffix: str, given: Path | None, optional: bool) -> Path | None:
-    beside = topology.with_suffix(suffix)
+    beside = companion(topology, suffix)
     if given or beside.exists():
         return given or beside
     if not optional:

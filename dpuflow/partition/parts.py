@@ -20,7 +20,7 @@ def turns(graph: Graph, on_host: Container[str]) -> dict[str, int]:
     """
     turn: dict[str, int] = {}
     for node in graph.nodes:
-        if not isinstance(node.op, ops.Const) or node.name in graph.outputs:
+        if not isinstance(node.op, ops.Const) or node.name in graph.output_set:
             ready = max((turn.get(name, 0) for name in node.inputs), default=0)
             turn[node.name] = ready + (ready % 2 == (node.name in on_host))
     return turn
@@ -33,7 +33,7 @@ def edges(graph: Graph, nodes: list[Node]) -> tuple[list[str], list[str]]:
     needed = [
         node.name
         for node in nodes
-        if node.name in graph.outputs or any(user.name not in inside for user in graph.users[node.name])
+        if node.name in graph.output_set or any(user.name not in inside for user in graph.users[node.name])
     ]
     return [name for name in read if not is_constant(graph, name)], needed
 

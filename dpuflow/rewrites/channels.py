@@ -10,23 +10,26 @@ from dpuflow.rewrites.layer import Layer, conv, joined, parameter, rule
 from dpuflow.rewrites.layout import picked
 
 
-def _rearranged(layer: Layer) -> tuple[Layer, np.ndarray]:
-    """What reshapes and transposes made this layer of, and the place there of each of its values."""
-    moves, source = [], layer
-    while isinstance(source.op, ops.Reshape | ops.Transpose):
-        moves.append(source)
-        source = source.source
+def _before_moves(layer: Layer) -> Layer:
+    """What reshapes and transposes made this layer of."""
+    moves = layer.run_of(ops.Reshape, ops.Transpose)
+    return moves[-1].source if moves else layer
+
+
+def _places(layer: Layer) -> np.ndarray:
+    """Where each of its values lay before those moves."""
+    moves, source = layer.run_of(ops.Reshape, ops.Transpose), _before_moves(layer)
     places = np.arange(prod(source.shape)).reshape(source.shape)
     for move in reversed(moves):
         is_transpose = isinstance(move.op, ops.Transpose)
         places = places.transpose(move.op.order) if is_transpose else places.reshape(move.shape)
-    return source, places
+    return places
 
 
 @rule(ops.Transpose)
 def darknet_reorg(layer: Layer) -> Layer | None:
     """YOLOv2's reorg, which also mixes channels with rows, becomes slices around a space-to-depth."""
-    source, places = _rearranged(layer)
+    source = _before_moves(layer)
     if not (source.is_map and layer.is_map):
         return None
     (_, height, width, channels), (_, rows, columns, _) = source.shape, layer.shape
@@ -34,6 +37,7 @@ def darknet_reorg(layer: Layer) -> Layer | None:
     area = block**2
     if block < 2 or (rows * block, columns * block) != (height, width) or channels % area:
         return None
+    places = _places(layer)
     planes = np.arange(places.size).reshape(height, width, channels).transpose(2, 0, 1)
     expected = planes.reshape(-1, height, block, width, block).transpose(2, 4, 0, 1, 3)
     if not np.array_equal(expected.ravel(), places.transpose(0, 3, 1, 2).ravel()):
@@ -59,9 +63,9 @@ def dense_to_conv(layer: Layer) -> Layer | None:
     if not isinstance(matrix.op, ops.Const) or prod(matrix.shape[:-2]) != 1:
         return None
     weights = matrix.op.value.real().reshape(matrix.shape[-2:]).T
-    source, places = _rearranged(vector)
-    if source.is_map and places.size == vector.channels:
-        kernel = weights[:, np.argsort(places.ravel())].reshape(-1, *source.shape[1:])
+    source = _before_moves(vector)
+    if source.is_map and prod(source.shape) == vector.channels:
+        kernel = weights[:, np.argsort(_places(vector).ravel())].reshape(-1, *source.shape[1:])
     else:
         as_row = ops.Reshape((1, 1, prod(vector.shape[:-1]), vector.channels))
         source, kernel = vector if vector.is_map else vector.then(as_row), weights[:, None, None]
@@ -71,7 +75,8 @@ def dense_to_conv(layer: Layer) -> Layer | None:
 def _shuffled(layer: Layer) -> list[int] | None:
     """The channels that a layer picks, unless it is a plain slice, which the DPU reads in place."""
     is_plain = isinstance(layer.op, ops.Slice) and layer.op.step == 1
-    return picked(layer) if layer.is_map and not is_plain else None
+    indices = picked(layer) if layer.is_map and not is_plain else None
+    return list(indices) if indices else None
 
 
 def _one_hot(source: Layer, indices: list[int], target: Target) -> Layer[ops.Conv]:

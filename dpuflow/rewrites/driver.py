@@ -84,10 +84,11 @@ class Draft:
         new.name = new.name or old.name
         touched: list[Layer] = []
         self._adopt(new, old, touched)
-        for user in old.users:
-            user.inputs = [new if source is old else source for source in user.inputs]
+        for user, places in old.users.items():
+            for place in places:
+                user.inputs[place] = new
+            new.users.setdefault(user, []).extend(places)
         touched += old.users
-        new.users.update(old.users)
         new.output_names += old.output_names
         dead = [old]
         while dead:
@@ -114,8 +115,8 @@ class Draft:
     def _link(self, layer: Layer, position: tuple[int, ...]) -> None:
         layer.position = position
         self._live[position] = layer
-        for source in layer.inputs:
-            source.users[layer] = None
+        for place, source in enumerate(layer.inputs):
+            source.users.setdefault(layer, []).append(place)
 
     def _fresh_name(self, stem: str) -> str:
         while (name := f"{stem}_part{next(self._numbers)}") in self._names:

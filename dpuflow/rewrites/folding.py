@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from dpuflow.exporters.onnx import FloatRunner
 from dpuflow.graph import GraphBuilder, ops
 from dpuflow.graph.ops import Act, Arithmetic, Function
 from dpuflow.rewrites.layer import Layer, joined, parameter, per_channel, rule
@@ -13,6 +12,8 @@ def fold_constants(layer: Layer) -> Layer | None:
     """A layer that reads only constants becomes a constant."""
     if not layer.inputs or not all(isinstance(source.op, ops.Const) for source in layer.inputs):
         return None
+    from dpuflow.exporters.onnx import FloatRunner  # slow to import, and few graphs need it
+
     builder = GraphBuilder(layer.origin)
     operands = [builder.add(source.op, origin="operand") for source in layer.inputs]
     graph = builder.finish(builder.add(layer.op, *operands, origin="result"))
@@ -112,8 +113,8 @@ def _fusable(op: ops.Op) -> Act | None:
 
 
 def is_never_negative(layer: Layer) -> bool:
-    while isinstance(layer.op, ops.Pool):
-        layer = layer.source
+    if pools := layer.run_of(ops.Pool):
+        layer = pools[-1].source
     return (getattr(layer.op, "act", None) or _fusable(layer.op)) in (Act.RELU, Act.RELU6)
 
 

@@ -12,6 +12,9 @@ from dpuflow.dpu.target import Target
 from dpuflow.graph import Graph, GraphBuilder, ops
 from dpuflow.partition.costs import dpu_cycles
 
+LOOK_BACK = 8
+"""The longest run of like layers that a rule follows, so that a long chain takes linear time."""
+
 OpT = TypeVar("OpT", bound=ops.Op, covariant=True)
 KindT = TypeVar("KindT", bound=ops.Op)
 
@@ -35,7 +38,8 @@ class Layer(Generic[OpT]):
         self.name = ""
         self.position: tuple[int, ...] = ()
         """Sorts in running order, and starts with the index of the node that this layer replaces."""
-        self.users: dict[Layer, None] = {}
+        self.users: dict[Layer, list[int]] = {}
+        """Each reader, with the places of this layer among its inputs."""
         self.output_names: list[str] = []
         self.host_reason: str | None = None
 
@@ -61,6 +65,15 @@ class Layer(Generic[OpT]):
     def sole(self, kind: type[KindT]) -> "Layer[KindT] | None":
         """As `match`, if only one layer needs the result, so that a rule may change it."""
         return self.match(kind) if len(self.users) == 1 and not self.output_names else None
+
+    def run_of(self, *kinds: type[ops.Op]) -> "list[Layer]":
+        """This layer and those before it, for as long as they are of these kinds, up to LOOK_BACK."""
+        run: list[Layer] = []
+        layer: Layer = self
+        while isinstance(layer.op, kinds) and len(run) < LOOK_BACK:
+            run.append(layer)
+            layer = layer.source
+        return run
 
     def computes(self, function: ops.Function) -> bool:
         return isinstance(self.op, ops.Unary) and self.op.function is function

@@ -1,11 +1,12 @@
 """Exact rules that cancel or merge the layers which only move data."""
 
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 
 from dpuflow.graph import ops
-from dpuflow.rewrites.layer import Layer, rule
+from dpuflow.rewrites.layer import LOOK_BACK, Layer, rule
 
 
 def _does_nothing(layer: Layer) -> bool:
@@ -67,6 +68,8 @@ def sink_reshape(layer: Layer) -> Layer | None:
         return None
     if any(vars(s.op) != vars(move.op) or s.source.shape != move.source.shape for s in layer.inputs):
         return None
+    if len(move.run_of(ops.Reshape, ops.Transpose)) == LOOK_BACK:  # Moves that never cancel would pile up.
+        return None
     if not move.source.shape or prod(move.shape) != prod(layer.shape):
         return None
     arrays = {name: value for name, value in vars(layer.op).items() if isinstance(value, np.ndarray)}
@@ -78,10 +81,10 @@ def sink_reshape(layer: Layer) -> Layer | None:
     return move.changed(layer.changed(*(source.source for source in layer.inputs), **spread))
 
 
-def picked(layer: Layer, axis: int = 3) -> list[int] | None:
+def picked(layer: Layer, axis: int = 3) -> Sequence[int] | None:
     """The positions that a slice or gather takes along that axis."""
     if (cut := layer.match(ops.Slice)) and cut.op.axis == axis:
-        return list(range(cut.op.start, cut.op.stop, cut.op.step))
+        return range(cut.op.start, cut.op.stop, cut.op.step)
     if (gather := layer.match(ops.Gather)) and gather.op.axis == axis:
         return [index % gather.source.shape[axis] for index in gather.op.indices]
     return None
@@ -93,7 +96,9 @@ def merge_selections(layer: Layer) -> Layer | None:
     axis = layer.op.axis
     indices, first = picked(layer, axis) or [], picked(layer.source, axis)
     source = layer.source.source if first else layer.source
-    if first:
+    if first and isinstance(indices, range):
+        indices = first[indices.start : indices.stop : indices.step]
+    elif first:
         indices = [first[index] for index in indices]
     merged = ops.selection(axis, indices)
     return source.then(merged) if first or type(merged) is not type(layer.op) else None
@@ -105,9 +110,12 @@ def select_from_concat(layer: Layer) -> Layer | None:
     concat = layer.source.match(ops.Concat)
     if not concat or not (indices := picked(layer, concat.op.axis)):
         return None
-    axis, start, lowest, highest = concat.op.axis, 0, min(indices), max(indices)
+    ends = (indices[0], indices[-1]) if isinstance(indices, range) else indices
+    axis, start, lowest, highest = concat.op.axis, 0, min(ends), max(ends)
     for source in concat.inputs:
         if start <= lowest and highest < start + source.shape[axis]:
+            if isinstance(indices, range):
+                return source.then(ops.Slice(axis, lowest - start, highest + 1 - start, indices.step))
             return source.then(ops.Gather(axis, tuple(index - start for index in indices)))
         start += source.shape[axis]
     return None

@@ -8,7 +8,7 @@ from dpuflow.dpu.target import Target
 from dpuflow.graph import ops
 from dpuflow.graph.ops import Act
 from dpuflow.rewrites.channels import block_diagonal
-from dpuflow.rewrites.layer import Layer, conv, parameter, rule
+from dpuflow.rewrites.layer import Input, Layer, conv, parameter, rule
 
 _FIRST_POOL = 8
 _MOST_PHASE_WEIGHTS = 2**24
@@ -56,7 +56,7 @@ def split_channels(layer: Layer[ops.Filter], target: Target) -> Layer | None:
 
 
 def _stride_fits(stride: int, target: Target) -> bool:
-    square = Layer(ops.Const(parameter(np.zeros((1, stride + 1, stride + 1, 1)))))
+    square = Layer(Input((1, stride + 1, stride + 1, 1)))
     return square.then(conv(np.ones((1, 1, 1, 1)), stride=(stride, stride))).fits(target)
 
 

@@ -1,5 +1,6 @@
 """Rules for pools, resizes and borders."""
 
+from itertools import islice
 from math import prod
 
 import numpy as np
@@ -10,6 +11,7 @@ from dpuflow.rewrites.layer import Layer, conv, joined, parameter, rule
 
 # Aligned corners take constants of the output's size, which the program stores and loads for every frame.
 _LARGEST_SHARE_MAP = 2**24
+_MOST_SIBLINGS = 32
 
 
 @rule(ops.Reduce)
@@ -67,7 +69,8 @@ def cascade_max_pools(layer: Layer[ops.MaxPool]) -> Layer | None:
     """In a pyramid of stride-1 max-pools (SPP), a larger pool continues from a smaller one."""
     if not (reach := _reach(layer)):
         return None
-    smaller = [u for u in layer.source.users if u.position < layer.position and 0 < _reach(u) < reach]
+    siblings = islice(layer.source.users, _MOST_SIBLINGS)
+    smaller = [u for u in siblings if u.position < layer.position and 0 < _reach(u) < reach]
     if not smaller:
         return None
     nearest = max(smaller, key=_reach)

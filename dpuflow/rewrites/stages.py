@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from dpuflow.dpu.target import Target
-from dpuflow.graph import Graph, ops
+from dpuflow.graph import Graph, Node, ops
 from dpuflow.partition import place
 from dpuflow.rewrites import activations, channels, elementwise, folding, layout, oversized, spatial
 from dpuflow.rewrites.driver import Applied, Draft, Rewritten
-from dpuflow.rewrites.layer import Layer, rule
+from dpuflow.rewrites.layer import LOOK_BACK, Layer, rule
 
 _TIDYING = (
     folding.fold_constants,
@@ -144,10 +144,12 @@ def _with_reasons(graph: Graph, reasons: Mapping[str, str | None]) -> Graph:
 
 
 def _statistics(graph: Graph) -> Iterator[str]:
-    """The nodes that work out a variance, as a layer, group or instance norm does."""
+    """The nodes that work out a variance, as a layer, group, instance or local response norm does."""
     for node in graph.nodes:
+        if isinstance(node.op, ops.Binary) and node.op.function is ops.Arithmetic.POW:
+            yield from _local_energy(graph, node)
         square = graph.producers.get(node.inputs[0]) if isinstance(node.op, ops.Reduce) else None
-        if not (square and isinstance(square.op, ops.Mul) and len(set(square.inputs)) == 1):
+        if not (square and _is_square(square)):
             continue
         yield from (node.name, square.name)
         centred = graph.producers.get(square.inputs[0])
@@ -156,6 +158,20 @@ def _statistics(graph: Graph) -> Iterator[str]:
         )
         if centred and mean and isinstance(mean.op, ops.Reduce):
             yield from (centred.name, mean.name)
+
+
+def _is_square(node: Node) -> bool:
+    return isinstance(node.op, ops.Mul) and len(set(node.inputs)) == 1
+
+
+def _local_energy(graph: Graph, power: Node) -> list[str]:
+    """The nodes from a square up to this power of its local mean, if that is what it is."""
+    names: list[str] = []
+    node = graph.producers.get(power.inputs[0])
+    while node and isinstance(node.op, ops.Reshape | ops.ScaleShift | ops.AvgPool) and len(names) < LOOK_BACK:
+        names.append(node.name)
+        node = graph.producers.get(node.inputs[0])
+    return [*names, node.name] if node and _is_square(node) else []
 
 
 def _kept_on_dpu(graph: Graph, placed: Graph) -> tuple[Applied, ...]:

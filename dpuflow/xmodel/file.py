@@ -11,12 +11,13 @@ from google.protobuf.message import DecodeError
 
 from dpuflow.errors import InputError
 from dpuflow.graph import Tensor
-from dpuflow.settings import read_bytes
+from dpuflow.model_files import read_model_file
 from dpuflow.xmodel.attributes import Attributes
 from dpuflow.xmodel.names import graph_name
 from dpuflow.xmodel.schema import ModelMessage
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
+FIX_TYPES = ("fix", "float2fix")
 
 
 class Kind(IntEnum):
@@ -42,6 +43,10 @@ class XirOp:
         self.tensor_attrs = Attributes(message.tensor.name, message.tensor.attrs)
         self.shape: tuple[int, ...] = tuple(message.tensor.shape)
         self.arguments = {arg.name: [earlier[name] for name in arg.ops] for arg in message.arguments}
+        rounds_input = self.type in (*FIX_TYPES, "fix2float")
+        self.is_constant: bool = (
+            self.source().is_constant if rounds_input else self.type in ("const", "const-fix")
+        )
 
     @property
     def tensor(self) -> Tensor:
@@ -130,7 +135,7 @@ def _in_running_order(subgraphs: list[Subgraph]) -> list[Subgraph]:
 def reading(path: Path | str) -> Iterator[Xmodel]:
     """Gives the file's contents. A ValueError about them becomes an InputError that names the file."""
     try:
-        message = ModelMessage.FromString(read_bytes(Path(path), MAX_BYTES))
+        message = ModelMessage.FromString(read_model_file(Path(path), MAX_BYTES))
     except DecodeError as error:
         raise InputError(f"{path}: it is cut short, or is not an xmodel") from error
     try:

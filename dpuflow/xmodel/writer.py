@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dpuflow.graph import Tensor
-from dpuflow.graph.builder import claim_name
+from dpuflow.graph.builder import Names
 from dpuflow.xmodel.attributes import store_attributes
 from dpuflow.xmodel.file import Kind, XirOp
 from dpuflow.xmodel.schema import ModelMessage
@@ -29,11 +29,11 @@ class Writer:
     def __init__(self, name: str, reserved: Iterable[str]) -> None:
         self.message = ModelMessage(name=name)
         self.message.root.name = "root"
-        self._taken = set(reserved)
+        self._names = Names(reserved)
         self._unassigned: list[str] = []
 
     def fresh(self, wanted: str) -> str:
-        return claim_name(wanted, self._taken)
+        return self._names.claim(wanted)
 
     def add(
         self,

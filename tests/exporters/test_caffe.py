@@ -116,6 +116,18 @@ def test_constant_operands(op, constant):
     check(builder.finish(builder.add(op, *operands, origin="y")), {"x": noise(*MAP)})
 
 
+@pytest.mark.parametrize("kind", [ops.Conv, ops.TransposedConv])
+def test_opencv_does_not_take_a_mask_or_a_scale_of_columns_for_a_batch_norm(kind):
+    builder = GraphBuilder("masked")
+    x = builder.input("x", MAP)
+    first, second = (builder.add(filter_of(kind, 8, (1, 1), 4), x, origin="conv") for _ in range(2))
+    mask = builder.add(ops.Const(ops.Parameter(noise(1, 6, 8, 1))), origin="mask")
+    turned = builder.add(ops.Transpose((0, 1, 3, 2)), second, origin="turned")
+    masked = builder.add(ops.Mul(), first, mask, origin="masked")
+    scaled = builder.add(ops.ScaleShift(noise(8), noise(8, seed=1)), turned, origin="scaled")
+    check(builder.finish(builder.add(ops.Concat(), masked, scaled, origin="y")), {"x": noise(*MAP)})
+
+
 def test_an_activation_does_not_overwrite_what_others_read():
     builder = GraphBuilder("shared")
     conv = builder.add(filter_of(ops.Conv, 4, (1, 1), 4), builder.input("x", MAP), origin="conv")

@@ -86,6 +86,8 @@ CONV = layer("Convolution", "convolution_param { num_output: 6 kernel_size: 3 st
         (layer("Scale", "scale_param { axis: 2 num_axes: 2 }"), [(10, 13)]),
         (GATE + layer("Flatten", "", "g", "f") + layer("Scale", "scale_param { axis: 0 }", "x f"), []),
         (layer("PReLU"), [(4,)]),
+        (layer("LRN", "lrn_param { local_size: 3 alpha: 0.5 beta: 0.6 }"), []),
+        (layer("LRN", "lrn_param { local_size: 3 alpha: 0.5 norm_region: WITHIN_CHANNEL }"), []),
         (layer("Normalize", "norm_param { across_spatial: false channel_shared: false }"), [(4,)]),
         *(
             (layer(kind), [])
@@ -193,12 +195,10 @@ def test_a_prototxt_as_people_save_it(tmp_path):
         (CONV.replace('name: "y"', 'name: "z"'), "has none for it"),
         (CONV.replace("layer", "layr") + TANH, "unknown block 'layr'"),
         (CONV[:-3], "is not a valid prototxt"),
-        ('layers { name: "y" type: RELU }', "upgrade_net_proto_text"),
+        ('layers { name: "y" type: SOFTMAX_LOSS }', "deploy prototxt"),
         (layer("Pool"), "Did you mean 'Pooling'"),
-        (
-            layer("LRN", "lrn_param { local_size: 5 }"),
-            r"layer 'y' \(LRN\) is of a type that dpuflow cannot run",
-        ),
+        (layer("Python"), r"layer 'y' \(Python\) is of a type that dpuflow cannot run"),
+        (layer("LRN", "lrn_param { local_size: 4 }"), "an odd local_size"),
         (layer("SoftmaxWithLoss"), "deploy prototxt"),
         (layer("ReLU", bottoms="z"), "reads 'z'"),
         (CONV + layer("Concat", "", "x y", "z"), "cannot join"),
@@ -210,6 +210,18 @@ def test_a_prototxt_as_people_save_it(tmp_path):
 def test_a_bad_prototxt_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"net\.prototxt: .*{message}"):
         import_model(write(tmp_path, text, y=[(6, 4, 3, 3), (6,)]))
+
+
+def test_the_older_format_of_vgg(tmp_path):
+    text = """
+        layers { bottom: "x" top: "layers" name: "c" type: CONVOLUTION blobs_lr: 1 weight_decay: 0
+                 convolution_param { num_output: 6 kernel_size: 3 weight_filler { type: "xavier" } } }
+        layers { bottom: "layers" top: "layers" name: "r" type: RELU }  # type: DATA
+        layers { bottom: "layers" top: "n" name: "n" type: LRN lrn_param { alpha: 0.1 } }
+        layers { bottom: "n" top: "y" name: "y" type: INNER_PRODUCT inner_product_param { num_output: 2 } }
+    """
+    path = write(tmp_path, text, c=[(6, 4, 3, 3), (6,)], y=[(2, 528), (2,)])
+    check(path)
 
 
 def test_a_cut_caffemodel_is_refused(tmp_path):

@@ -10,6 +10,7 @@ from dpuflow.errors import InputError
 from dpuflow.exporters.caffe import export_caffe
 from dpuflow.importers import import_model
 from dpuflow.recipes import find_recipe
+from tests.fuzzing.mutations import of_bytes
 from tests.importers.test_darknet_files import CFG, HEADER, VALUES
 from tests.test_boards import OWN
 from tests.xmodel.files import vendor
@@ -50,14 +51,6 @@ def folder(tmp_path):
     return tmp_path
 
 
-def damaged(data, random):
-    at = random.randrange(len(data))
-    insert = random.choice(
-        [bytes([data[at] ^ 1 << random.randrange(8)]), b"", b"\0", b"\xff\xff", b"99999", b"-"]
-    )
-    return data[:at] + insert + (data[at + 1 :] if random.random() < 0.9 else b"")
-
-
 @pytest.mark.parametrize("name", READERS)
 def test_damaged_bytes_are_read_or_refused_and_nothing_is_written(folder, name):
     if name == "net.xmodel":
@@ -65,7 +58,7 @@ def test_damaged_bytes_are_read_or_refused_and_nothing_is_written(folder, name):
     READERS[name](folder)
     whole, files, random, refusals = (folder / name).read_bytes(), set(folder.iterdir()), Random(0), 0
     for _ in range(ROUNDS):
-        (folder / name).write_bytes(damaged(whole, random))
+        (folder / name).write_bytes(of_bytes(whole, random))
         try:
             READERS[name](folder)
         except InputError:
@@ -80,6 +73,31 @@ def test_a_huge_file_is_refused_unread(folder, name):
         file.truncate(2**33)  # It takes no room on the disk.
     with pytest.raises(InputError, match=f"{name}: has 8,589,934,592 bytes, and the limit"):
         READERS[name](folder)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in READERS if name.startswith("net.") and name != "net.names"]
+)
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "is a Git LFS pointer"),
+        ("\n\n<!DOCTYPE html>\n<html lang='en'>" + "<p>" * 999, "is a web page"),
+    ],
+    ids=["lfs", "html"],
+)
+def test_a_download_that_went_wrong_is_named(folder, name, content, cause):
+    (folder / name).write_text(content)
+    with pytest.raises(InputError, match=f"{name}: {cause}"):
+        READERS[name](folder)
+
+
+def test_suffixes_may_be_upper_case(folder):
+    for path in folder.glob("net.*"):
+        path.rename(folder / path.name.upper())
+    (folder / "other.names").write_text("cat\ndog")
+    assert import_model(folder / "NET.CFG").classes == ("nut", "bolt")
+    import_model(folder / "NET.PROTOTXT").graph.check()
 
 
 @pytest.mark.parametrize(

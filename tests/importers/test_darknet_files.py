@@ -100,7 +100,7 @@ def test_a_cfg_as_people_save_it(cfg, saved):
             "400,000,000 parameters",
         ),
         ("width=16", "width=99999999", "the limit is"),
-        ("[upsample]", "[empty]\n" * 5000, "more than 5000 layers"),
+        ("[upsample]", "[empty]\n" * 20_000, "more than 20,000 layers"),
     ],
     ids=lambda text: text[:24],
 )

@@ -12,17 +12,21 @@ from dpuflow.dpu.simulator.memory import Ddr
 from dpuflow.dpu.simulator.races import RaceCheck
 from dpuflow.dpu.simulator.rules import check_rules, running_order
 from dpuflow.dpu.simulator.spans import lower
+from dpuflow.progress import Progress, silent
 
 # Spans take far more memory than instructions, so they are made for this many at a time.
 _STRETCH = 4096
 
 
-def simulate(program: Program, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def simulate(
+    program: Program, inputs: Mapping[str, np.ndarray], progress: Progress = silent
+) -> dict[str, np.ndarray]:
     """The program's int8 outputs. Raises CheckFailed for a fault in it, and InputError for unfit inputs."""
     listing = Listing(program)
     ddr = Ddr(program)
     ddr.write_inputs(inputs)
     check_rules(listing)
+    progress("Simulating", 0, len(listing.opcodes))
     givers = tokens.waits(listing.instructions)
     order = running_order(listing, givers)
     races, core = RaceCheck(listing, givers, ddr), Core(listing, ddr)
@@ -31,4 +35,5 @@ def simulate(program: Program, inputs: Mapping[str, np.ndarray]) -> dict[str, np
         spans = lower(listing, indices)
         races.follow(indices, spans)
         core.execute(indices, spans)
+        progress("Simulating", start + len(indices), len(order))
     return ddr.read_outputs()

@@ -46,7 +46,7 @@ def export_caffe(graph: Graph) -> CaffeModel:
         raise InputError(
             f"{graph.name}: layer '{out.origin}': {error}. Export it to ONNX instead."
         ) from error
-    _activate_in_place([layer.spec for layer in out.layers], graph.outputs)
+    _activate_in_place([layer.spec for layer in out.layers], graph.output_set)
     net = TEXT["Net"](name=graph.name, layer=[layer.spec for layer in out.layers])
     prototxt = "# Written by dpuflow\n" + text_format.MessageToString(net)
     return CaffeModel(prototxt, _caffemodel(out.layers), _beyond_vitis(out.layers))
@@ -59,15 +59,16 @@ def _name_outputs(out: Writer) -> None:
         out.stem = name
         tops[name] = out.read(name, source_order(len(out.shape(name))))
     uses = Counter([*tops.values(), *(bottom for layer in out.layers for bottom in layer.spec.bottom)])
+    makers = {top: layer.spec for layer in out.layers for top in layer.spec.top}
     for name, top in tops.items():
-        maker = next(layer.spec for layer in out.layers if top in layer.spec.top)
+        maker = makers[top]
         if len(maker.top) > 1 or maker.type == "Input" or uses[top] > 1:
             out.reshape(top, *[0] * len(out.shape(name)))  # 0 keeps an axis as it is
             maker = out.layers[-1].spec
         maker.name = maker.top[0] = name
 
 
-def _activate_in_place(specs: list[Any], outputs: tuple[str, ...]) -> None:
+def _activate_in_place(specs: list[Any], outputs: frozenset[str]) -> None:
     """As Caffe models are usually written, and so as the tools that fuse layers expect them."""
     readers = Counter(bottom for spec in specs for bottom in spec.bottom)
     fusing = {spec.top[0] for spec in specs if spec.type in ("Convolution", "Deconvolution", "Eltwise")}

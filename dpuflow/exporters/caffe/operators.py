@@ -5,8 +5,9 @@ from functools import singledispatch
 import numpy as np
 
 from dpuflow.exporters.caffe.writer import NoCaffeForm, Writer
-from dpuflow.exporters.layout import Order, Value, plain
+from dpuflow.exporters.layout import Value
 from dpuflow.graph import ops
+from dpuflow.graph.axes import Order, plain
 
 _SINGLE_LAYERS = {
     ops.Function.RELU: "ReLU",
@@ -91,7 +92,10 @@ def _leaky_relu(op: ops.LeakyRelu, out: Writer, source: str) -> Value:
     return Value(out.layer("ReLU", x.name, relu_param={"negative_slope": op.slope.item()}), x.order)
 
 
-def _scaled(out: Writer, x: str, axis: int, scale: np.ndarray, shift: np.ndarray) -> str:
+def _scaled(out: Writer, x: str, rank: int, axis: int, scale: np.ndarray, shift: np.ndarray) -> str:
+    if (axis, scale.ndim) != (1, 1):
+        # OpenCV folds any Scale into the convolution before it, as if it scaled channels. This stops it.
+        x = out.reshape(x, *[0] * rank)
     options = {"axis": axis, "num_axes": scale.ndim, "bias_term": True}
     return out.layer("Scale", x, arrays=(scale, shift), scale_param=options)
 
@@ -100,7 +104,7 @@ def _scaled(out: Writer, x: str, axis: int, scale: np.ndarray, shift: np.ndarray
 def _scale_shift(op: ops.ScaleShift, out: Writer, source: str) -> Value:
     x = out.as_it_lies(source)
     scale, shift = (np.broadcast_to(np.ravel(part), out.shape(source)[-1]) for part in (op.scale, op.shift))
-    return Value(_scaled(out, x.name, x.axis(-1), scale, shift), x.order)
+    return Value(_scaled(out, x.name, len(x.order), x.axis(-1), scale, shift), x.order)
 
 
 def _constant(out: Writer, tensor: str) -> np.ndarray | None:
@@ -116,7 +120,7 @@ def _with_constant(op: ops.Broadcast, out: Writer, source: str, constant: np.nda
         return Value(out.layer("Power", x.name, power_param={"power": constant.item()}), x.order)
     full = np.broadcast_to(constant, out.shape(source)).transpose(x.order)
     parts = (full, np.zeros_like(full)) if isinstance(op, ops.Mul) else (np.ones_like(full), full)
-    return Value(_scaled(out, x.name, 0, *parts), x.order)
+    return Value(_scaled(out, x.name, len(x.order), 0, *parts), x.order)
 
 
 def _gated(out: Writer, source: str, gate: str) -> Value:

@@ -11,8 +11,11 @@ import numpy as np
 from dpuflow.caffe_format import pooled_size
 from dpuflow.exporters.caffe.operators import activated, lower
 from dpuflow.exporters.caffe.writer import NoCaffeForm, Writer
-from dpuflow.exporters.layout import NCHW, Value, weights_by_input
+from dpuflow.exporters.layout import Value, weights_by_input
 from dpuflow.graph import ops
+from dpuflow.graph.axes import NCHW
+
+_MOST_FIXED_WEIGHTS = 2**26
 
 
 def _window(kernel: ops.Pair, stride: ops.Pair, pad: ops.Pair, listed: bool) -> dict[str, Any]:
@@ -67,6 +70,8 @@ def _conv(op: ops.Conv, out: Writer, source: str, *offsets: str) -> Value:
 @lower.register
 def _transposed_conv(op: ops.TransposedConv, out: Writer, source: str) -> Value:
     shape = out.shape(source)
+    if op.dilation != (1, 1):
+        _require_few_weights(op.weights.values[:, 0, 0].size * op.window[0] * op.window[1])
     wanted, op = op.shape(shape), op.undilated()  # OpenCV ignores a deconvolution's dilation
     if min(op.pad) < 0:  # taps of zero reach the rows that hold the bias alone
         taps = [-min(side, 0) for side in op.pad]
@@ -119,11 +124,17 @@ def _reduce(op: ops.Reduce, out: Writer, source: str) -> Value:
     return lower(pools[op.function]((shape[1], shape[2])), out, source)
 
 
+def _require_few_weights(count: int) -> None:
+    if count > _MOST_FIXED_WEIGHTS:
+        raise NoCaffeForm(f"Caffe would need a convolution of {count:,} weights for it")
+
+
 def _fixed(kind: type[ops.Filter], weights: np.ndarray, **options: Any) -> ops.Filter:
     return kind(ops.Parameter(weights), ops.Parameter(np.zeros(len(weights))), **options)
 
 
 def _copying(kind: type[ops.Filter], channels: int, kernel: ops.Pair = (1, 1), **options: Any) -> ops.Filter:
+    _require_few_weights(channels * kernel[0] * kernel[1])
     return _fixed(kind, np.ones((channels, *kernel, 1)), groups=channels, **options)
 
 
@@ -157,6 +168,7 @@ def _pad(op: ops.Pad, out: Writer, source: str) -> Value:
 @lower.register
 def _slice(op: ops.Slice, out: Writer, source: str) -> Value:
     if op.step > 1:
+        _require_few_weights(op.stop - op.start)
         return lower(ops.Gather(op.axis, tuple(range(op.start, op.stop, op.step))), out, source)
     x = out.as_it_lies(source)
     return Value(out.part(x.name, x.axis(op.axis), op.start, op.stop, out.shape(source)[op.axis]), x.order)
@@ -169,7 +181,8 @@ def _gather(op: ops.Gather, out: Writer, source: str) -> Value:
     if len(shape) != 4 or op.axis == 0:
         raise NoCaffeForm("Caffe picks only rows, columns or channels of a map")
     order = (0, op.axis, *(axis for axis in (1, 2, 3) if axis != op.axis))
-    picks = _fixed(ops.Conv, np.eye(shape[op.axis])[list(op.indices), None, None])
+    _require_few_weights(len(op.indices) * shape[op.axis])
+    picks = _fixed(ops.Conv, np.equal.outer(op.indices, np.arange(shape[op.axis]))[:, None, None])
     return Value(
         _filter_layer(
             out, "Convolution", picks, out.read(source, order), picks.weights.values.transpose(NCHW)
@@ -180,13 +193,15 @@ def _gather(op: ops.Gather, out: Writer, source: str) -> Value:
 
 @lower.register
 def _space_to_depth(op: ops.SpaceToDepth, out: Writer, source: str) -> Value:
-    block = (op.block, op.block)
-    picks = np.eye(op.block**2 * out.shape(source)[3])
+    block, channels = (op.block, op.block), op.block**2 * out.shape(source)[3]
+    _require_few_weights(channels**2)
+    picks = np.eye(channels, dtype=np.float32)
     return lower(_fixed(ops.Conv, picks.reshape(len(picks), *block, -1), stride=block), out, source)
 
 
 @lower.register
 def _depth_to_space(op: ops.DepthToSpace, out: Writer, source: str) -> Value:
     block, channels = (op.block, op.block), out.shape(source)[3]
-    picks = np.eye(channels).reshape(*block, -1, channels).transpose(2, 0, 1, 3)
+    _require_few_weights(channels**2)
+    picks = np.eye(channels, dtype=np.float32).reshape(*block, -1, channels).transpose(2, 0, 1, 3)
     return lower(_fixed(ops.TransposedConv, picks, stride=block), out, source)

@@ -7,10 +7,11 @@ import onnx
 import onnxruntime
 from onnx import helper
 
-from dpuflow.exporters.layout import Order, Value, plain, source_order
+from dpuflow.exporters.layout import Value, source_order
 from dpuflow.exporters.onnx.operators import lower
 from dpuflow.exporters.onnx.writer import Writer
 from dpuflow.graph import Graph, Tensor, ops
+from dpuflow.graph.axes import Order, plain
 
 
 def export_onnx(graph: Graph) -> onnx.ModelProto:

@@ -4,9 +4,10 @@ from functools import singledispatch
 
 import numpy as np
 
-from dpuflow.exporters.layout import NCHW, Value, plain, weights_by_input
+from dpuflow.exporters.layout import Value, weights_by_input
 from dpuflow.exporters.onnx.writer import Writer
 from dpuflow.graph import ops
+from dpuflow.graph.axes import NCHW, plain
 
 _GRID_SAMPLE_OPSET = 16
 _SINGLE_NODES = {

@@ -8,13 +8,14 @@ from typing import Any
 
 from dpuflow.caffe_format import TEXT
 from dpuflow.errors import InputError, suggestion
-from dpuflow.graph import Graph, GraphBuilder, ops
+from dpuflow.graph import Graph, ops
+from dpuflow.graph.axes import NHWC
 from dpuflow.importers.caffe.files import Weights, read_prototxt, refuse_unknown_fields
 from dpuflow.importers.caffe.layers import LAYERS
 from dpuflow.importers.caffe.ssd import Blob, read_head
-from dpuflow.importers.onnx.convert import MALFORMED
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, require_within_limit
-from dpuflow.importers.onnx.layout import NHWC, View, plain
+from dpuflow.importers.limits import MALFORMED, LimitedBuilder, Unsupported
+from dpuflow.importers.nchw.layer import Layer, Value
+from dpuflow.importers.nchw.layout import View
 from dpuflow.importers.stand_in import with_stand_in_weights
 from dpuflow.importers.topology import find_weights
 from dpuflow.model import Model
@@ -71,7 +72,7 @@ def _declared_inputs(net: Any) -> list[tuple[Any, str]]:
 class _Walk:
     def __init__(self, path: Path, weights: Weights, size: tuple[int, int] | None) -> None:
         self.path, self.weights, self.size = path, weights, size
-        self.builder = GraphBuilder(str(path))
+        self.builder = LimitedBuilder(str(path))
         self.blobs: dict[str, Blob] = {}
         self.unread: dict[str, Blob] = {}
 
@@ -93,8 +94,6 @@ class _Walk:
         if len(views) != len(spec.top):
             raise Unsupported(f"has {len(spec.top)} tops for {len(views)} results")
         for name, view in zip(spec.top, views, strict=True):
-            if view:
-                require_within_limit(view.shape)
             self.blobs[name] = self.unread[name] = Blob(name, view, spec, bottoms)
 
     def finish(self, blobs: list[Blob]) -> Graph:
@@ -106,11 +105,10 @@ class _Walk:
             raise InputError(f"{self.path}: no layer computes an output")
         tensors = []
         for name, (spec, view) in outputs.items():
-            order, shape = (NHWC, None) if view.ndim == 4 else (plain(view.ndim), view.shape)
-            stored = self._layer(spec, []).stored(view, order, shape)
-            tensors.append(
-                self.builder.add(ops.Unary(ops.Function.IDENTITY), stored, origin=spec.name, name=name)
-            )
+            with _blaming(self.path, spec):
+                stored = self._layer(spec, []).as_output(view)
+                copy = ops.Unary(ops.Function.IDENTITY)
+                tensors.append(self.builder.add(copy, stored, origin=spec.name, name=name))
         return replace(self.builder.finish(*tensors), name=self.path.stem)
 
     def _layer(self, spec: Any, inputs: list[Value | None]) -> Layer:

@@ -12,26 +12,29 @@ from google.protobuf.message import DecodeError
 
 from dpuflow.caffe_format import ENUMS, TEXT, TrainedNet
 from dpuflow.errors import InputError, suggestion
-from dpuflow.importers.onnx.layer import Unsupported
+from dpuflow.importers.limits import MAX_LAYERS, MAX_PARAMETERS, Unsupported, require_few_parameters
 from dpuflow.importers.stand_in import placeholder
-from dpuflow.importers.topology import MAX_LAYERS, MAX_PARAMETERS, read_topology
-from dpuflow.settings import read_bytes
+from dpuflow.importers.topology import read_topology
+from dpuflow.model_files import read_model_file
 
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|\w+|[{}<>]""")
+_OLD_FORMS = re.compile(
+    r"(?P<layers>\blayers\b)|\btype\s*+:\s*+(?P<type>[A-Z_]+)\b"
+    r"|(?P<training>\b(?:blobs_lr|weight_decay)\s*+:\s*+[\d.e-]+)|" + _TOKEN.pattern
+)
+_OLD_TYPES = {name.upper(): name for name in ("ReLU", "LRN", "TanH", "AbsVal", "BNLL")}
 _UNKNOWN_FIELD = re.compile(r'"prototxt\.(\w+)" has no field named "(\w+)"')
 
 
 def read_prototxt(path: Path) -> tuple[Any, list[tuple[Any, str]]]:
     """The net, and the layers that run at test time, each with its text. Unknown fields are left out."""
-    text = re.sub(r"\r\n?", "\n", read_topology(path))
+    text = _upgraded(re.sub(r"\r\n?", "\n", read_topology(path)))
     try:
         net = text_format.Parse(text, TEXT["Net"](), allow_unknown_field=True)
     except (text_format.ParseError, RecursionError, UnicodeError) as error:
         raise InputError(f"{path}: is not a valid prototxt: {str(error)[:200]}") from error
-    if net.layers:
-        raise InputError(f"{path}: has Caffe's old 'layers'. Convert it with Caffe's upgrade_net_proto_text.")
     if not 0 < len(net.layer) <= MAX_LAYERS:
-        raise InputError(f"{path}: has {len(net.layer)} layers, and a network needs 1 to {MAX_LAYERS}")
+        raise InputError(f"{path}: has {len(net.layer):,} layers, and a network needs 1 to {MAX_LAYERS:,}")
     blocks = list(_blocks(text))
     for name, _ in blocks:
         if name not in ("layer", "input_shape", "state"):
@@ -40,6 +43,17 @@ def read_prototxt(path: Path) -> tuple[Any, list[tuple[Any, str]]]:
     if len(bodies) != len(net.layer):
         raise InputError(f"{path}: each layer must be written as 'layer {{ ... }}'")
     return net, [(layer, body) for layer, body in zip(net.layer, bodies, strict=True) if _runs(layer)]
+
+
+def _upgraded(text: str) -> str:
+    """Caffe's older format, which VGG's files have, says `layers` and `type: INNER_PRODUCT`."""
+
+    def modern(found: re.Match[str]) -> str:
+        if old := found["type"]:
+            return f'type: "{_OLD_TYPES.get(old, old.title().replace("_", ""))}"'
+        return "layer" if found["layers"] else "" if found["training"] else found[0]
+
+    return _OLD_FORMS.sub(modern, text) if re.search(r"\blayers[\s:]*+[{<]", text) else text
 
 
 def _blocks(text: str) -> Iterator[tuple[str, str]]:
@@ -85,7 +99,7 @@ class Weights:
         self._blobs: dict[bytes, Any] = {}
         if path:
             try:
-                net = TrainedNet.FromString(read_bytes(path, 4 * MAX_PARAMETERS))
+                net = TrainedNet.FromString(read_model_file(path, 4 * MAX_PARAMETERS))
             except DecodeError as error:
                 raise InputError(f"{path}: is cut short, or is no caffemodel") from error
             self._blobs = {layer.name: layer.blobs for layer in (*net.layers, *net.layer) if layer.blobs}
@@ -94,8 +108,7 @@ class Weights:
         """A layer's arrays, each wanted as its shape and the value that stands in for it."""
         sizes = [prod(shape) for shape, _ in wanted]
         self.trained += 0 if spec.type == "BatchNorm" else sum(sizes)
-        if self.trained > MAX_PARAMETERS:
-            raise Unsupported(f"takes the network past {MAX_PARAMETERS:,} parameters, which is the limit")
+        require_few_parameters(self.trained)
         if self.path is None:
             return [
                 np.full(shape, value, np.float32) if value else placeholder(*shape) for shape, value in wanted

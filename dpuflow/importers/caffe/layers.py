@@ -12,9 +12,10 @@ from dpuflow.caffe_format import ENUMS
 from dpuflow.graph import ops
 from dpuflow.importers.caffe import windows
 from dpuflow.importers.caffe.files import Weights
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, common_order
-from dpuflow.importers.onnx.layout import View, channels_last, stored_axis
-from dpuflow.importers.onnx.operators.movement import picked
+from dpuflow.importers.limits import Unsupported, require_few_positions
+from dpuflow.importers.nchw.layer import Layer, Value, common_order
+from dpuflow.importers.nchw.layout import View, channels_last, stored_axis
+from dpuflow.importers.nchw.normalization import local_response
 
 Converter = Callable[[Layer, Any, Weights], View | list[View]]
 
@@ -119,6 +120,15 @@ def _normalize(layer: Layer, spec: Any, weights: Weights) -> View:
     return _affine(layer, layer.on_map(ops.Binary(ops.Arithmetic.DIV), x, length), gain)
 
 
+def _lrn(layer: Layer, spec: Any, weights: Weights) -> View:
+    options = spec.lrn_param
+    if options.local_size % 2 == 0:
+        raise Unsupported("needs an odd local_size")
+    across = options.norm_region == ENUMS["Region"]["ACROSS_CHANNELS"]
+    bias = options.k if across else 1.0  # Caffe ignores k within a channel.
+    return local_response(layer, options.local_size, options.alpha, options.beta, bias, across)
+
+
 def _axis(options: Any, older_name: str, x: View) -> int:
     return range(x.ndim)[getattr(options, older_name) if options.HasField(older_name) else options.axis]
 
@@ -176,8 +186,9 @@ def _permute(layer: Layer, spec: Any, weights: Weights) -> View:
 
 
 def _shuffle_channel(layer: Layer, spec: Any, weights: Weights) -> View:
+    require_few_positions(layer.source.shape[1])
     channels = np.arange(layer.source.shape[1]).reshape(spec.shuffle_channel_param.group, -1)
-    return layer.view(picked(layer, layer.source, 1, channels.T.ravel().tolist()))
+    return layer.view(layer.picked(layer.source, 1, channels.T.ravel().tolist()))
 
 
 def _upsample(layer: Layer, spec: Any, weights: Weights) -> View:
@@ -206,6 +217,7 @@ LAYERS: dict[str, Converter] = {
     "Scale": _scale,
     "Bias": _scale,
     "Normalize": _normalize,
+    "LRN": _lrn,
     "ReLU": _relu,
     "ReLU6": _relu,
     "PReLU": _prelu,

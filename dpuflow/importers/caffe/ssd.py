@@ -5,8 +5,9 @@ from math import isclose, sqrt
 from typing import Any
 
 from dpuflow.caffe_format import ENUMS
-from dpuflow.importers.onnx.layer import Unsupported
-from dpuflow.importers.onnx.layout import NHWC, View
+from dpuflow.graph.axes import NHWC
+from dpuflow.importers.limits import Unsupported
+from dpuflow.importers.nchw.layout import View
 from dpuflow.model import SsdHead, SsdLevel
 
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from dpuflow.caffe_format import ENUMS, pooled_size
 from dpuflow.graph import ops
+from dpuflow.graph.axes import NHWC
 from dpuflow.importers.caffe.files import Weights
-from dpuflow.importers.onnx.layer import Layer, Unsupported
-from dpuflow.importers.onnx.layout import NHWC, View
+from dpuflow.importers.limits import Unsupported
+from dpuflow.importers.nchw.layer import Layer
+from dpuflow.importers.nchw.layout import View
 from dpuflow.importers.topology import window_padding
 
 

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from dpuflow.errors import InputError, suggestion
-from dpuflow.importers.topology import MAX_LAYERS
+from dpuflow.importers.limits import MAX_LAYERS
 
 _ALIASES = {
     "network": "net",
@@ -130,7 +130,7 @@ def parse_cfg(text: str, path: Path) -> list[Section]:
             expected = "a [section] or 'option=value'" if sections else "[net]"
             raise InputError(f"{path}, line {number}: expected {expected}, and found {line[:60]!r}")
         if len(sections) > MAX_LAYERS + 1:
-            raise InputError(f"{path}: has more than {MAX_LAYERS} layers, which is the limit")
+            raise InputError(f"{path}: has more than {MAX_LAYERS:,} layers, which is the limit")
     if len(sections) < 2 or sections[0].kind != "net":
         raise InputError(f"{path}: a Darknet cfg starts with [net], and has at least one layer after it")
     return sections

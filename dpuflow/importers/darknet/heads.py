@@ -1,5 +1,6 @@
 """The sections that end a detector, and the names of its classes."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from dpuflow.graph import Tensor, ops
 from dpuflow.importers.darknet.cfg import Section
 from dpuflow.importers.darknet.network import Network
 from dpuflow.model import YoloHead, YoloScale
+from dpuflow.model_files import companion
 from dpuflow.settings import read_names
 
 HEADS = ("yolo", "Gaussian_yolo", "region")
@@ -66,10 +68,9 @@ def _anchors(section: Section) -> tuple[tuple[float, float], ...]:
 
 def _before_logistic(net: Network, source: Tensor) -> Tensor:
     """The first cfgs with `new_coords` have no logistic here: their Darknet applied it in the head."""
-    graph = net.builder.finish(source)
-    node = graph.producers.get(source.name)
+    node = net.builder.producers.get(source.name)
     if node and isinstance(node.op, ops.Unary) and node.op.function is ops.Function.SIGMOID:
-        return graph.operands(node)[0]
+        return replace(source, name=node.inputs[0])
     return source
 
 
@@ -85,7 +86,7 @@ def joined_head(branches: list[Branch]) -> YoloHead:
 
 def find_names(cfg: Path, classes: int) -> tuple[str, ...] | None:
     """From the .names file of the cfg's own stem, or else the one beside it with a line for each class."""
-    own = cfg.with_suffix(".names")
+    own = companion(cfg, ".names")
     if own.is_file():
         if len(names := read_names(own)) != classes:
             raise InputError(f"{own}: has {len(names)} names, and {cfg.name} has {classes} classes")

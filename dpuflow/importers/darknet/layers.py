@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from dpuflow.graph import Tensor, ops
+from dpuflow.graph.axes import NCHW, NHWC
 from dpuflow.importers.darknet.activations import activated
 from dpuflow.importers.darknet.cfg import Section
 from dpuflow.importers.darknet.network import Network, describe
 from dpuflow.importers.topology import window_padding
 
-_TO_NCHW, _TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 _ANY = -(10**9)
 
 
@@ -21,7 +21,7 @@ def _stride(section: Section) -> ops.Pair:
 
 def _filter(weights: np.ndarray, bias: np.ndarray) -> tuple[ops.Parameter, ops.Parameter]:
     """From Darknet's (outputs, inputs, rows, columns). Placeholders stay without memory."""
-    turned = weights.transpose(_TO_NHWC)
+    turned = weights.transpose(NHWC)
     return ops.Parameter(turned.copy() if any(turned.strides) else turned), ops.Parameter(bias.copy())
 
 
@@ -210,11 +210,11 @@ def _reorg(net: Network, section: Section) -> Tensor:
     _, height, width, channels = x.shape
     if height % block or width % block or channels % block**2:
         raise section.error(f"stride={block} does not divide its {describe(x)} input")
-    x = net.add(ops.Transpose(_TO_NCHW), x, part="planes")
+    x = net.add(ops.Transpose(NCHW), x, part="planes")
     x = net.add(ops.Reshape((channels // block**2, height, block, width, block)), x, part="blocks")
     x = net.add(ops.Transpose((2, 4, 0, 1, 3)), x, part="sorted")
     x = net.add(ops.Reshape((1, channels * block**2, height // block, width // block)), x, part="stacked")
-    return net.add(ops.Transpose(_TO_NHWC), x)
+    return net.add(ops.Transpose(NHWC), x)
 
 
 def _reorg3d(net: Network, section: Section) -> Tensor:
@@ -239,17 +239,15 @@ def _softmax(net: Network, section: Section) -> Tensor:
     x = net.scaled(x, 1 / temperature)
     if groups == 1 and x.size == x.shape[3]:
         return net.add(ops.Softmax(3), x)
-    planes = net.add(ops.Transpose(_TO_NCHW), x, part="planes")
+    planes = net.add(ops.Transpose(NCHW), x, part="planes")
     rows = net.add(ops.Reshape((groups, x.size // groups)), planes, part="groups")
     shares = net.add(ops.Reshape(planes.shape), net.add(ops.Softmax(1), rows, part="shares"), part="map")
-    return net.add(ops.Transpose(_TO_NHWC), shares)
+    return net.add(ops.Transpose(NHWC), shares)
 
 
 def _implicit(net: Network, section: Section) -> Tensor:
     shape = (1, section.integer("filters", 128), section.integer("atoms", 1), 1)
-    return net.add(
-        ops.Const(ops.Parameter(net.weights.take(section, *shape, stand_in=1).transpose(_TO_NHWC)))
-    )
+    return net.add(ops.Const(ops.Parameter(net.weights.take(section, *shape, stand_in=1).transpose(NHWC))))
 
 
 LAYERS: dict[str, Callable[[Network, Section], Tensor]] = {

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dpuflow.graph import GraphBuilder, Tensor, ops
+from dpuflow.graph import Tensor, ops
 from dpuflow.importers.darknet.cfg import Section
 from dpuflow.importers.darknet.weights import Weights
-from dpuflow.importers.topology import MAX_TENSOR_VALUES
+from dpuflow.importers.limits import LimitedBuilder, Unsupported
 
 
 class Network:
@@ -13,20 +13,22 @@ class Network:
         self.section = net
         """The section that is being read."""
         self.weights = weights
-        self.builder = GraphBuilder(net.path.stem)
-        self.image = self._within_limit(self.builder.input("image", shape))
+        self.builder = LimitedBuilder(net.path.stem)
+        try:
+            self.image = self.builder.input("image", shape)
+        except Unsupported as error:
+            raise net.error(str(error)) from error
         self.outputs: list[Tensor | None] = []
         """By layer. A head has none, because it is decoded outside the graph."""
         self.filters: dict[int, tuple[np.ndarray, np.ndarray, ops.ScaleShift | None]] = {}
         """Each convolution's weights, bias and batch norm, for `share_index`."""
 
     def add(self, op: ops.Op, *inputs: Tensor, part: str = "") -> Tensor:
-        try:
-            op.shape(*(tensor.shape for tensor in inputs))
-        except ValueError as error:
-            raise self.section.error(str(error)) from error
         name = f"{self.section.kind}_{self.section.index}_{part}".removesuffix("_")
-        return self._within_limit(self.builder.add(op, *inputs, origin=self.section.label, name=name))
+        try:
+            return self.builder.add(op, *inputs, origin=self.section.label, name=name)
+        except Unsupported as error:
+            raise self.section.error(str(error)) from error
 
     def scaled(self, x: Tensor, scale: float | np.ndarray, shift: float = 0.0) -> Tensor:
         if shift == 0 and np.all(scale == 1):
@@ -54,11 +56,6 @@ class Network:
     @property
     def previous(self) -> Tensor:
         return self.layer(-1) if self.outputs else self.image
-
-    def _within_limit(self, tensor: Tensor) -> Tensor:
-        if tensor.size > MAX_TENSOR_VALUES:
-            raise self.section.error(f"makes {tensor.size:,} values, and the limit is {MAX_TENSOR_VALUES:,}")
-        return tensor
 
 
 def describe(tensor: Tensor) -> str:

@@ -8,9 +8,9 @@ import numpy as np
 
 from dpuflow.errors import InputError
 from dpuflow.importers.darknet.cfg import Section
+from dpuflow.importers.limits import MAX_PARAMETERS
 from dpuflow.importers.stand_in import placeholder
-from dpuflow.importers.topology import MAX_PARAMETERS
-from dpuflow.settings import read_bytes
+from dpuflow.model_files import read_model_file
 
 _EPSILON = 1e-5
 
@@ -30,7 +30,7 @@ class Weights:
         self._taken = self._held = 0
         self._fault: str | None = None
         if path:
-            data = read_bytes(path, 4 * MAX_PARAMETERS + 20)
+            data = read_model_file(path, 4 * MAX_PARAMETERS + 20)
             if len(data) < 20:
                 raise InputError(f"{path}: has {len(data)} bytes, too few for a Darknet weights file")
             major, minor = struct.unpack_from("<2i", data)

@@ -8,8 +8,9 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from dpuflow.errors import InputError
 from dpuflow.exporters.onnx import FloatRunner
 from dpuflow.graph import Graph
+from dpuflow.graph.axes import NHWC, plain
+from dpuflow.importers.nchw.layout import View
 from dpuflow.importers.onnx.inputs import picture_inputs
-from dpuflow.importers.onnx.layout import NHWC, View, plain
 
 MAX_BATCH = 64
 TOLERANCE = 1e-2  # float16 exports round every layer

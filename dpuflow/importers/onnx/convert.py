@@ -2,39 +2,39 @@
 
 import re
 from collections.abc import Iterable
-from math import prod
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnx.inliner import inline_local_functions
 
 from dpuflow.errors import InputError
-from dpuflow.graph import Graph, GraphBuilder, Tensor
+from dpuflow.graph import Graph, Tensor
+from dpuflow.importers.limits import MALFORMED, LimitedBuilder, Unsupported
+from dpuflow.importers.nchw.layer import Layer, Value
+from dpuflow.importers.nchw.layout import View
 from dpuflow.importers.onnx.batches import MAX_BATCH, batch_refusal, fixed_batch, require_same_outputs
 from dpuflow.importers.onnx.broadcasts import without_needless_repeats
+from dpuflow.importers.onnx.folding import Folder
+from dpuflow.importers.onnx.functions import all_nodes, inlined
 from dpuflow.importers.onnx.inputs import declare_input, picture_inputs
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, require_within_limit
-from dpuflow.importers.onnx.layout import NHWC, View, plain
 from dpuflow.importers.onnx.operators import CONVERTERS, REASONS
 from dpuflow.importers.onnx.outputs import with_output_names
 from dpuflow.importers.onnx.shuffles import with_plain_shuffles
 
 OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
-MALFORMED = (ValueError, IndexError, KeyError, TypeError, ArithmeticError, MemoryError)
 
 
 def convert(model: onnx.ModelProto, name: str, size: tuple[int, int] | None) -> Graph:
     opset = max((each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS), default=0)
     if opset < OLDEST_OPSET:
         raise InputError(f"{name}: has opset {opset}; export it again with opset {OLDEST_OPSET} or later")
-    source = (inline_local_functions(model) if model.functions else model).graph
+    source = inlined(model, name).graph
     outputs = list(dict.fromkeys(output.name for output in source.output))
     if (batch := fixed_batch(source)) > MAX_BATCH:
         raise InputError(f"{name}: {batch_refusal(batch)}")
-    walk = _Walk(GraphBuilder(name, outputs), opset, batch)
+    walk = _Walk(LimitedBuilder(name, outputs), opset, batch)
     inputs = {each.name: declare_input(walk.builder, each, size) for each in picture_inputs(source)}
     walk.values.update(inputs)
     try:
@@ -54,9 +54,10 @@ def convert(model: onnx.ModelProto, name: str, size: tuple[int, int] | None) -> 
 
 
 class _Walk:
-    def __init__(self, builder: GraphBuilder, opset: int, batch: int) -> None:
+    def __init__(self, builder: LimitedBuilder, opset: int, batch: int) -> None:
         self.builder, self.opset, self.batch = builder, opset, batch
         self.values: dict[str, Value] = {}
+        self._folder, self._finite = Folder(opset), set[str]()
 
     def run(self, graph: onnx.GraphProto) -> None:
         for tensor in graph.initializer:
@@ -78,12 +79,12 @@ class _Walk:
             raise InputError(f"{self.builder.name}: cannot compute the output '{name}'")
         value = self.values[name]
         layer = Layer(self.builder, name, name, "output", self.opset, [], {}, 1)
-        if isinstance(value, View):
-            makers = (node.origin for node in self.builder.nodes if node.output is value.tensor)
-            layer.origin = next(makers, name)
-        if value.ndim == 4:
-            return layer.stored(value, NHWC)
-        return layer.stored(value, plain(value.ndim), value.shape or (1,))
+        if isinstance(value, View) and value.tensor.name in self.builder.producers:
+            layer.origin = self.builder.producers[value.tensor.name].origin
+        try:
+            return layer.as_output(value)
+        except MALFORMED as error:
+            raise InputError(f"{self.builder.name}: cannot compute the output '{name}': {error}") from error
 
     def _results(self, node: onnx.NodeProto) -> Iterable[Value]:
         if node.domain not in STANDARD_DOMAINS:
@@ -100,13 +101,11 @@ class _Walk:
             self.run(branch)
             return [self.values[output.name] for output in branch.output]
         if known and not any(attribute.HasField("g") for attribute in node.attribute):
-            return _folded(node, inputs, self.opset)
+            return self._folder.results(node, inputs)
         if node.op_type not in CONVERTERS:
             raise Unsupported(REASONS.get(node.op_type, "is an operator that dpuflow cannot run"))
-        name, count = node.output[0], len(node.output)
-        layer = Layer(
-            self.builder, _origin(node), name, node.op_type, self.opset, inputs, attributes, count, self.batch
-        )
+        named, count = (_origin(node), node.output[0], node.op_type), len(node.output)
+        layer = Layer(self.builder, *named, self.opset, inputs, attributes, count, self.batch, self._finite)
         results = CONVERTERS[node.op_type](layer)
         return [results] if isinstance(results, View | np.ndarray) else results
 
@@ -121,8 +120,7 @@ def needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
-    inner = (each for attribute in node.attribute for each in attribute.g.node)
-    return [*node.input, *(name for each in inner for name in _reads(each))]
+    return [name for each in all_nodes([node]) for name in each.input]
 
 
 def _array(tensor: onnx.TensorProto) -> np.ndarray:
@@ -138,36 +136,6 @@ def _attribute(attribute: onnx.AttributeProto) -> Any:
     if isinstance(value, onnx.TensorProto):
         return _array(value)
     return value.decode() if isinstance(value, bytes) else value
-
-
-def _folded(node: onnx.NodeProto, inputs: list[Any], opset: int) -> list[Value]:
-    from onnx.reference import ReferenceEvaluator  # slow to import, and many models do without
-
-    if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
-        raise Unsupported("draws random numbers; call model.eval() before exporting")
-    if (values := _values_asked_for(node.op_type, inputs)) > 0:
-        require_within_limit((values,))
-    feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
-    reads, makes = ([*map(helper.make_empty_tensor_value_info, side)] for side in (feeds, node.output))
-    try:
-        evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", reads, makes), opsets={"": opset})
-        return [np.asarray(result) for result in evaluator.run(None, feeds)]
-    except RuntimeError as error:
-        raise Unsupported(f"has constant inputs, but cannot be computed: {str(error)[:200]}") from error
-
-
-def _values_asked_for(kind: str, inputs: list[Any]) -> int:
-    """By the operators with which a few bytes of a file can ask for any amount of memory."""
-    match kind:
-        case "ConstantOfShape":
-            return prod(inputs[0].tolist())
-        case "Expand":
-            return prod(np.broadcast_shapes(inputs[0].shape, tuple(inputs[1].tolist())))
-        case "Tile":
-            return inputs[0].size * prod(inputs[1].tolist())
-        case "Range":
-            return int((inputs[1].item() - inputs[0].item()) / inputs[2].item())
-    return 0
 
 
 def _origin(node: onnx.NodeProto) -> str:

@@ -4,15 +4,16 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx.checker import ValidationError
+from onnx.checker import MAXIMUM_PROTOBUF, ValidationError
 
 from dpuflow.errors import InputError
-from dpuflow.settings import read_bytes
+from dpuflow.importers.onnx.functions import all_nodes
+from dpuflow.model_files import check_opening, read_model_file
 
 
 def read_model(path: Path) -> onnx.ModelProto:
     try:
-        model = onnx.load_model_from_string(read_bytes(path, onnx.checker.MAXIMUM_PROTOBUF))
+        model = onnx.load_model_from_string(read_model_file(path, MAXIMUM_PROTOBUF))
     except DecodeError as error:
         raise InputError(f"{path}: is not an ONNX model, or is cut short") from error
     names = (name for node in model.graph.node for name in (node.name, *node.input, *node.output))
@@ -20,10 +21,33 @@ def read_model(path: Path) -> onnx.ModelProto:
     if not model.graph.output or not model.opset_import or any(isinstance(name, bytes) for name in names):
         raise InputError(f"{path}: is not an ONNX model, or is cut short")
     try:
+        _check_external_data(model, path)
         # onnx refuses absolute paths, `..` and links, so nothing outside the folder is read.
         onnx.load_external_data_for_model(model, str(path.parent))
-    except (ValidationError, OSError, ValueError) as error:
+    except (ValidationError, OSError, ValueError, TypeError, OverflowError, RuntimeError) as error:
         raise InputError(
             f"{path}: cannot read its external data, which must be plain files in the model's folder: {error}"
         ) from error
     return model
+
+
+def _check_external_data(model: onnx.ModelProto, path: Path) -> None:
+    """Many tensors may name the same bytes, so the limit is on what they ask for."""
+    nodes = all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    tensors = [*model.graph.initializer]
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        tensors += [attribute.t, *attribute.tensors, *attribute.g.initializer]
+    places = [{entry.key: entry.value for entry in tensor.external_data} for tensor in tensors]
+    beside = {name: path.parent / name for name in {place.get("location", "") for place in places}}
+    sizes = {}
+    for name, file in beside.items():
+        if file.is_file() and file.resolve().is_relative_to(path.parent.resolve()):
+            check_opening(file)
+            sizes[name] = file.stat().st_size
+    total = sum(
+        max(int(place.get("length", 0)), 0) or sizes.get(place.get("location", ""), 0) for place in places
+    )
+    if total > MAXIMUM_PROTOBUF:
+        raise InputError(
+            f"{path}: has {total:,} bytes of external data, and the limit is {MAXIMUM_PROTOBUF:,}"
+        )

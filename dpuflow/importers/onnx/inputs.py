@@ -6,8 +6,9 @@ import onnx
 
 from dpuflow.errors import InputError
 from dpuflow.graph import GraphBuilder
-from dpuflow.importers.onnx.layout import NHWC, View, plain
-from dpuflow.importers.topology import MAX_TENSOR_VALUES
+from dpuflow.graph.axes import NHWC, plain
+from dpuflow.importers.limits import MAX_TENSOR_VALUES
+from dpuflow.importers.nchw.layout import View
 
 PICTURE_CHANNELS = (1, 3, 4)
 

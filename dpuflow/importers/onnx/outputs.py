@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dpuflow.graph import Graph, GraphBuilder, Node, ops
-from dpuflow.importers.onnx.layout import NHWC
+from dpuflow.graph.axes import NHWC
 
 
 def with_output_names(graph: Graph, names: list[str]) -> Graph:
@@ -29,7 +29,7 @@ def with_maps_as_outputs(graph: Graph) -> Graph:
     """For a model with its channels last: an output that is a feature map is not taken for NCHW."""
 
     def unturned(node: Node) -> Node:
-        maker = graph.producers.get(node.inputs[0]) if node.name in graph.outputs and node.inputs else None
+        maker = graph.producers.get(node.inputs[0]) if node.name in graph.output_set and node.inputs else None
         if maker is None or isinstance(maker.op, ops.Reshape | ops.Transpose) or graph.users[node.name]:
             return node
         shape = maker.output.shape

@@ -13,6 +13,7 @@ import numpy as np
 from dpuflow.graph import Graph, GraphBuilder, Node, Tensor, ops
 
 MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Gather)
+_LONGEST_CHAIN = 8
 
 
 def with_plain_shuffles(graph: Graph) -> Graph:
@@ -32,7 +33,7 @@ def with_plain_shuffles(graph: Graph) -> Graph:
 def _chains(graph: Graph, last: Node) -> Iterator[tuple[Tensor, list[ops.Op]]]:
     chain: list[ops.Op] = []
     node: Node | None = last
-    while node and isinstance(node.op, MOVES):
+    while node and isinstance(node.op, MOVES) and len(chain) < _LONGEST_CHAIN:
         chain = [node.op, *chain]
         yield graph.tensors[node.inputs[0]], chain
         node = graph.producers.get(node.inputs[0])

@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from dpuflow.errors import InputError
+from dpuflow.importers.limits import MALFORMED
 
+MAX_UNPACKED_BYTES = 2**31
 PROGRAM = "models/model.json"
 CONFIGS = ("data/weights/model_weights_config.json", "data/constants/model_constants_config.json")
 RAW_TENSOR = r"(?:weight|tensor)_\d+"
@@ -40,6 +42,10 @@ def without_code(path: Path) -> io.BytesIO:
             members = {name.partition("/")[2]: name for name in source.namelist()}
             if not {PROGRAM, *CONFIGS} <= members.keys():
                 raise InputError(f"{path}: was not written by torch.export.save of PyTorch 2.9 or later")
+            if (size := sum(member.file_size for member in source.infolist())) > MAX_UNPACKED_BYTES:
+                raise InputError(
+                    f"{path}: unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED_BYTES:,}"
+                )
             for name in filter(COPIED.fullmatch, members):
                 target.writestr(f"model/{name}", source.read(members[name]))
             for name in (PROGRAM, *CONFIGS):
@@ -49,7 +55,7 @@ def without_code(path: Path) -> io.BytesIO:
             target.writestr("model/data/sample_inputs/model.pt", b"")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    except (zipfile.BadZipFile, zlib.error, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, *MALFORMED) as error:
         raise InputError(f"{path}: is not a .pt2 file from torch.export.save, or is damaged") from error
     copy.seek(0)
     return copy

@@ -9,7 +9,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidGraph
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from dpuflow.errors import InputError
-from dpuflow.importers.onnx.layer import require_within_limit
+from dpuflow.importers.limits import require_within_limit
 
 TOLERANCE = 1e-2
 # Rounding may flip a comparison or a floor in a few places.

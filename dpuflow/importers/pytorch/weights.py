@@ -13,6 +13,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from dpuflow.errors import InputError, suggestion
+from dpuflow.model_files import check_opening
 
 StateDict = dict[str, np.ndarray]
 
@@ -29,11 +30,7 @@ def require(package: str, purpose: str) -> ModuleType:
 
 def read_state_dict(path: Path, key: str | None = None) -> StateDict:
     """`key` is where the state dict lies within a checkpoint; the usual places need none."""
-    try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"  # A download in the cache may have any name.
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+    is_safetensors = check_opening(path)[8:9] == b"{"  # A download in the cache may have any name.
     state = _safetensors(path) if is_safetensors else _checkpoint(path, key)
     while wrapper := next((each for each in WRAPPERS if all(name.startswith(each) for name in state)), None):
         if not state:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from dpuflow.graph import Graph
-from dpuflow.importers.xir.constants import is_constant
 from dpuflow.importers.xir.translation import Translation
 from dpuflow.xmodel.extensions import CURRENT_VERSION, VERSION, listed_outputs
 from dpuflow.xmodel.file import Device, XirOp, Xmodel, reading
@@ -37,10 +36,13 @@ def dpu_subgraphs(path: Path | str) -> list[Graph]:
         if not model.is_compiled:
             raise ValueError("it is not compiled, so it has no DPU subgraphs")
         translation = Translation(model, str(path))
-        return [
+        graphs = [
             translation.graph(part.name, part.ops, part.of_type("download"), {})
             for part in model.dpu_subgraphs
         ]
+        for node in (node for graph in graphs for node in graph.nodes if node.host_reason):
+            raise ValueError(f"'{node.origin}' is in a DPU subgraph, and {node.host_reason}")
+        return graphs
 
 
 def _check_version(model: Xmodel) -> None:
@@ -61,4 +63,4 @@ def _outputs(model: Xmodel, keep_foreign: bool) -> list[XirOp]:
         if op.type == "priorbox" or (op.sources and all(source.name in priors for source in op.sources)):
             priors.add(op.name)
     unwanted = read if keep_foreign else read | priors
-    return [op for op in model.ops.values() if op.name not in unwanted and not is_constant(op)]
+    return [op for op in model.ops.values() if op.name not in unwanted and not op.is_constant]

@@ -6,10 +6,8 @@ from math import prod
 import numpy as np
 
 from dpuflow.graph import ops
-from dpuflow.xmodel.file import Kind, XirOp, Xmodel
+from dpuflow.xmodel.file import FIX_TYPES, Kind, XirOp, Xmodel
 from dpuflow.xmodel.programs import segment_data
-
-FIX_TYPES = ("fix", "float2fix")
 
 _LARGEST_FIX_POINT = 127
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -30,12 +28,6 @@ def fix_point_of(op: XirOp) -> int | None:
     return fix_point
 
 
-def is_constant(op: XirOp) -> bool:
-    while op.type in (*FIX_TYPES, "fix2float"):
-        op = op.source()
-    return op.type in ("const", "const-fix")
-
-
 def is_in_segment(op: XirOp) -> bool:
     return op.type == "const-fix" and not op.attrs.get("data", bytes, b"")
 
@@ -46,7 +38,7 @@ class Constants:
         self._segments: dict[tuple[str, int], memoryview] = {}
 
     def value(self, op: XirOp) -> ops.Parameter:
-        if not is_constant(op):
+        if not op.is_constant:
             raise ValueError(f"its parameter '{op.name}' is not a constant")
         if op.type == "fix2float":
             return self.value(op.source())

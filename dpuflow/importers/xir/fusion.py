@@ -4,14 +4,14 @@ A quantized file is a float graph in which `fix` operators mark the rounding.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import isclose
 from typing import NamedTuple
 
 from dpuflow.graph import ops
-from dpuflow.importers.xir.constants import FIX_TYPES, Constants, fix_point_of, is_constant
+from dpuflow.importers.xir.constants import Constants, fix_point_of
 from dpuflow.xmodel.extensions import HOST_REASON
-from dpuflow.xmodel.file import XirOp
+from dpuflow.xmodel.file import FIX_TYPES, XirOp
 
 CONVOLUTIONS = ("conv1d", "conv2d", "depthwise-conv2d", "transposed-conv2d", "transposed-depthwise-conv2d")
 
@@ -44,7 +44,7 @@ def is_dense(op: XirOp) -> bool:
     weights = op.arguments.get("input", [])[1:]
     return (
         len(weights) == 1
-        and is_constant(weights[0])
+        and weights[0].is_constant
         and len(weights[0].shape) == 2
         and HOST_REASON not in op.attrs
     )
@@ -59,13 +59,18 @@ def _has_dpu_slope(leaky: XirOp) -> bool:
 
 
 class Fusion:
-    def __init__(self, operators: Iterable[XirOp], constants: Constants, outputs: Iterable[XirOp]) -> None:
+    def __init__(self, operators: Sequence[XirOp], constants: Constants, outputs: Iterable[XirOp]) -> None:
         self._constants = constants
         self._outputs = set(outputs)
         self.users: dict[str, list[XirOp]] = defaultdict(list)
         for op in operators:
             for source in dict.fromkeys(op.sources):
                 self.users[source.name].append(op)
+        self._past_moves: dict[XirOp, XirOp | None] = {}
+        """For each operator, the first after it that does more than move its values."""
+        for op in reversed(operators):
+            user = self._next(op)
+            self._past_moves[op] = self._past_moves[user] if user and only_moves(user) else user
 
     def group(self, op: XirOp) -> Group:
         if (fix_point := fix_point_of(op)) is not None:
@@ -88,8 +93,7 @@ class Fusion:
         """The operator with its own `fix`, or else with the fix point that its values come to later."""
         user = self._next(op)
         members = (op, user) if user and user.type in FIX_TYPES else (op,)
-        while user and only_moves(user):
-            user = self._next(user)
+        user = self._past_moves.get(op)
         return Group(members, ops.Act.NONE, fix_point_of(user) if user and user.type in FIX_TYPES else None)
 
     def _is_correction(self, op: XirOp) -> bool:

@@ -1,14 +1,14 @@
 """Converters for the remaining operators, and the table of them all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from dpuflow.graph import Tensor, ops
+from dpuflow.importers.limits import require_few_positions
 from dpuflow.importers.xir import filters
-from dpuflow.importers.xir.constants import is_constant
 from dpuflow.importers.xir.fusion import CONVOLUTIONS, is_dense
 from dpuflow.importers.xir.site import IDENTITY, Site
 from dpuflow.xmodel.extensions import CUSTOM_PREFIX, HOST_REASON, restore_custom
@@ -47,8 +47,8 @@ def _leaky(site: Site) -> Tensor:
 
 def _channel_constant(site: Site) -> tuple[Tensor, ops.Parameter] | None:
     """The operands, if one is a quantized map and the other a quantized number for all or each channel."""
-    first, second = sorted(site.op.arguments["input"], key=is_constant)
-    if not is_constant(second) or first.shape == second.shape or len(first.shape) != 4:
+    first, second = sorted(site.op.arguments["input"], key=lambda op: op.is_constant)
+    if not second.is_constant or first.shape == second.shape or len(first.shape) != 4:
         return None
     source, value = site.operand(first), site.constant(second)
     if None in (source.fix_point, value.fix_point, site.fix_point) or HOST_REASON in site.attrs:
@@ -146,19 +146,19 @@ def _slice(site: Site) -> Tensor:
     for axis, (size, begin, end, step) in enumerate(zip(result.shape, begins, ends, steps, strict=False)):
         bounds = None if open_begin >> axis & 1 else begin, None if open_end >> axis & 1 else end
         kept = range(size)[begin:][:1] if shrunk >> axis & 1 else range(size)[slice(*bounds, step)]
-        result = _pick(site, result, axis, list(kept))
+        result = _pick(site, result, axis, kept)
     return result if result.shape == site.op.shape else site.reshape(result, site.op.shape)
 
 
-def _pick(site: Site, source: Tensor, axis: int, indices: list[int]) -> Tensor:
+def _pick(site: Site, source: Tensor, axis: int, indices: Sequence[int]) -> Tensor:
     if not indices:
         raise ValueError("its result is empty")
-    step = indices[1] - indices[0] if len(indices) > 1 else 1
-    if indices == list(range(source.shape[axis])):
-        return source
-    if step > 0 and indices == list(range(indices[0], indices[-1] + 1, step)):
-        return site.add(ops.Slice(axis, indices[0], indices[-1] + 1, step), source)
-    return site.add(ops.Gather(axis, tuple(indices)), source)
+    if not (isinstance(indices, range) and indices.step > 0):
+        require_few_positions(len(indices))
+    op = ops.selection(axis, indices)
+    return (
+        source if isinstance(op, ops.Slice) and len(indices) == source.shape[axis] else site.add(op, source)
+    )
 
 
 def _pad(site: Site) -> Tensor:
@@ -192,6 +192,7 @@ def _resize(site: Site) -> Tensor:
 def _nearest(site: Site, size: int, axis: int, corners: bool, centres: bool) -> list[int]:
     """The input position that each output position reads."""
     wanted = site.op.shape[axis]
+    require_few_positions(wanted)
     positions = np.arange(wanted)
     if site.op.type == "downsample-fix":
         return (positions * int(site.attrs.get("scale", tuple)[2 - axis])).tolist()

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from dpuflow.graph import GraphBuilder, Node, Tensor, ops
-from dpuflow.importers.xir.constants import Constants, is_constant
+from dpuflow.graph import Node, Tensor, ops
+from dpuflow.importers.limits import LimitedBuilder
+from dpuflow.importers.xir.constants import Constants
 from dpuflow.importers.xir.fusion import Fusion, Group
 from dpuflow.xmodel.extensions import HOST_REASON, ORIGIN
 from dpuflow.xmodel.file import XirOp
@@ -18,12 +19,11 @@ _NONLINEAR = {"NONE": ops.Act.NONE, "RELU": ops.Act.RELU, "RELU6": ops.Act.RELU6
 class State:
     """The state of one import."""
 
-    builder: GraphBuilder
+    builder: LimitedBuilder
     constants: Constants
     fusion: Fusion
     results: dict[str, Tensor]
     """By the name of the XIR operator."""
-    producers: dict[str, Node]
 
 
 class Site:
@@ -48,7 +48,7 @@ class Site:
     def operand(self, source: XirOp) -> Tensor:
         results = self._state.results
         if source.name not in results:
-            if not is_constant(source):
+            if not source.is_constant:
                 raise ValueError(f"it reads '{source.name}', which is outside its subgraph")
             results[source.name] = self.name(self.add_constant(self.constant(source)), source.tensor.name)
         return results[source.name]
@@ -61,12 +61,12 @@ class Site:
         return [self.operand(source) for source in self.op.arguments["input"]]
 
     def producer(self, tensor: Tensor) -> Node | None:
-        return self._state.producers.get(tensor.name)
+        return self._state.builder.producers.get(tensor.name)
 
     def operand_of(self, node: Node) -> Tensor:
         (name,) = node.inputs
-        if name in self._state.producers:
-            return self._state.producers[name].output
+        if name in self._state.builder.producers:
+            return self._state.builder.producers[name].output
         return next(tensor for tensor in self._state.builder.inputs if tensor.name == name)
 
     def add(self, op: ops.Op, *inputs: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ class Site:
         if isinstance(op, ops.Filter) and None in (op.weights.fix_point, op.bias.fix_point):
             in_float = True
         reason = self._host_reason or ("the file does not quantize it" if in_float else None)
-        self._put_last(replace(builder.nodes[-1], host_reason=reason))
+        builder.replace_last(replace(builder.nodes[-1], host_reason=reason))
         return output
 
     def add_constant(self, value: ops.Parameter) -> Tensor:
@@ -103,9 +103,6 @@ class Site:
 
     def name(self, last: Tensor, name: str) -> Tensor:
         """Renames the tensor of the newest node."""
-        node = self._state.producers.pop(last.name)
-        self._put_last(replace(node, output=replace(last, name=name)))
-        return self._state.producers[name].output
-
-    def _put_last(self, node: Node) -> None:
-        self._state.builder.nodes[-1] = self._state.producers[node.name] = node
+        builder = self._state.builder
+        builder.replace_last(replace(builder.nodes[-1], output=replace(last, name=name)))
+        return builder.nodes[-1].output

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from dpuflow.graph import Graph, GraphBuilder, Tensor
-from dpuflow.importers.xir.constants import FIX_TYPES, Constants, is_constant
+from dpuflow.graph import Graph, Tensor
+from dpuflow.importers.limits import MALFORMED, LimitedBuilder, require_within_limit
+from dpuflow.importers.xir.constants import Constants
 from dpuflow.importers.xir.fusion import Fusion, Group, only_moves
 from dpuflow.importers.xir.operators import converter
 from dpuflow.importers.xir.site import IDENTITY, Site, State
 from dpuflow.xmodel.extensions import HOST_REASON, Foreign
-from dpuflow.xmodel.file import XirOp, Xmodel
+from dpuflow.xmodel.file import FIX_TYPES, XirOp, Xmodel
 
 _SHAPE_ARGUMENTS = ("shape", "size")
 
@@ -30,14 +31,14 @@ class Translation:
     ) -> Graph:
         needed = _needed(scope, outputs)
         constants = Constants(self._model)
-        builder = GraphBuilder(self._label, taken=(op.tensor.name for op in self._model.ops.values()))
-        state = State(builder, constants, Fusion(needed, constants, outputs), {}, {})
+        builder = LimitedBuilder(self._label, taken=(op.tensor.name for op in self._model.ops.values()))
+        state = State(builder, constants, Fusion(needed, constants, outputs), {})
         for op in needed:
-            if op.name in state.results or is_constant(op):
+            if op.name in state.results or op.is_constant:
                 continue
             try:
                 self._translate(state, op, host_reasons.get(op.name))
-            except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
+            except MALFORMED as error:
                 raise ValueError(f"operator '{op.name}' ({op.type}): {error}") from error
         results = (Site(state, state.fusion.group(op), None).operand(op) for op in outputs)
         graph = replace(builder.finish(*dict.fromkeys(results)), name=name)
@@ -45,6 +46,7 @@ class Translation:
         return graph
 
     def _translate(self, state: State, op: XirOp, host_reason: str | None) -> None:
+        require_within_limit(op.shape)
         group = state.fusion.group(op)
         if op.type in ("data", "data-fix"):
             fix_point = group.fix_point if len(group.members) > 1 else op.tensor.fix_point

@@ -127,6 +127,47 @@ def test_external_data_from_elsewhere_is_refused(external, tmp_path, how):
         import_onnx(external)
 
 
+def test_external_data_is_counted_before_it_is_read(external):
+    model = onnx.load(external, load_external_data=False)
+    del model.graph.initializer[0].external_data[1:]
+    model.graph.initializer.extend([model.graph.initializer[0]] * 99)
+    external.write_bytes(model.SerializeToString())
+    with external.with_name("net.data").open("ab") as file:
+        file.truncate(2**30)
+    with pytest.raises(InputError, match="bytes of external data, and the limit"):
+        import_onnx(external)
+    external.with_name("net.data").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(InputError, match=r"net\.data: is a Git LFS pointer"):
+        import_onnx(external)
+
+
+@pytest.mark.parametrize(("last", "cause"), [("Relu", "operators, and the limit"), ("f0", "call themselves")])
+def test_functions_that_never_end_are_refused(last, cause):
+    model = model_of("y = f0(x)")
+    for level in range(40):
+        inner = f"f{level + 1}" if level < 39 else last
+        model.functions.append(
+            onnx.parser.parse_function(
+                f'<domain: ""> f{level} (a) => (c) {{ b = {inner}(a) c = {inner}(b) }}'
+            )
+        )
+    with pytest.raises(InputError, match=cause):
+        import_proto(model, "net")
+
+
+def test_constants_that_double_are_refused(monkeypatch):
+    monkeypatch.setattr("dpuflow.importers.onnx.folding.MAX_TENSOR_VALUES", 10**5)
+    doubling = " ".join(f"c{n + 1} = Concat<axis=0>(c{n}, c{n})" for n in range(20))
+    with pytest.raises(InputError, match="too large a constant"):
+        import_proto(model_of(f"{doubling} s = ReduceSum(c20) y = Mul(x, s)", c0=(4,)), "net")
+
+
+def test_weights_that_many_layers_share_count_for_each(monkeypatch):
+    monkeypatch.setattr("dpuflow.importers.limits.MAX_PARAMETERS", 30)
+    with pytest.raises(InputError, match=r"layer 'y'.* past 30 parameters"):
+        import_proto(model_of("a = Conv(x, w) y = Conv(a, w)", w=(4, 4, 1, 1)), "net")
+
+
 def test_a_damaged_file_is_refused_or_read(tmp_path):
     whole = model_of(
         "c = Conv<pads=[1,1,1,1]>(x, w) r = Reshape(c, to) y = Softmax(r)", w=(1, 4, 1, 1), to=[1, -1]

@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -119,6 +120,16 @@ CASES = [
     case("y = LayerNormalization<axis=2>(x, s, b)", s=(7, 6), b=(7, 6)),
     case("y = RMSNormalization(x, s)", opset=23, s=(6,)),
     case("y = LRN<size=3, alpha=0.5>(x)"),
+    case("y = LRN<size=5, alpha=2.0, beta=0.5, bias=2.0>(x)"),
+    *(
+        case(f"y = AveragePool<kernel_shape=[2,3], dilations=[3,2], {options}>(x)", opset=19)
+        for options in (
+            "strides=[1,1]",
+            "pads=[1,0,1,2]",
+            "pads=[1,0,1,2], count_include_pad=1",
+            "strides=[2,2], ceil_mode=1",
+        )
+    ),
     *(
         case(f"y = {kind}<axis={axis}>(x)", opset=opset)
         for kind in ("Softmax", "LogSoftmax")
@@ -182,7 +193,7 @@ def test_an_operator_gives_onnx_runtimes_output(model):
 
 def test_every_converter_has_a_case():
     tried = {node.op_type for each in CASES for node in each.values[0].graph.node}
-    assert set(CONVERTERS) - tried == {"AveragePool"}  # which the next test covers
+    assert set(CONVERTERS) - tried == set()
 
 
 @settings(max_examples=80)
@@ -204,7 +215,13 @@ def test_pools_round_and_count_as_onnx_runtime_does(largest, ceil, counts, kerne
         ("y = Conv(x, x)", "computes its weights from the picture"),
         ("y = Conv(x, w)", "has weights for 3 input channels, and gets 4"),
         ("y = Cast<to=7>(x)", "into int64"),
-        ("y = AveragePool<kernel_shape=[2,2], dilations=[2,2]>(x)", "dilated"),
+        ("y = MaxPool<kernel_shape=[1,2], dilations=[1,8], pads=[0,1,0,2]>(x)", "wholly in its padding"),
+        ("y = Pad(w, far)", "too large a constant"),
+        ("y = Pad(x, far)", "the limit is"),
+        ('y = Pad<mode="wrap">(x, far)', "the limit is"),
+        ("y = Conv<pads=[0,0,0,99999]>(x, x4)", "the limit is 65,536"),
+        ("y = Conv(x, nan)", "NaN or infinity among its weights"),
+        ("y = Conv<auto_pad=[1]>(x, x4)", "do not fit"),
         ("y = Greater(x, x)", "compare with a constant"),
         ('y = Einsum<equation="bcii->bc">(x)', "a different letter"),
         ("y = ConstantOfShape(huge)", "the limit is"),
@@ -220,6 +237,7 @@ def test_pools_round_and_count_as_onnx_runtime_does(largest, ceil, counts, kerne
 )
 def test_what_cannot_be_read_is_refused_with_its_layer(body, reason):
     constants = {"w": (2, 3, 1, 1), "s": [1.0, 1, 1.5, 1.5], "on": True, "huge": [10**7, 4, 7, 6]}
+    constants |= {"far": [0] * 7 + [10**9], "x4": (2, 4, 1, 1), "nan": [[[[np.nan]]] * 4]}
     model = model_of(body, i=[[0, n, n, n] for n in range(4)], **constants)
     model.graph.node[0].name = "neck.3"
     with pytest.raises(InputError, match=f"net.onnx: layer 'neck.3'.*{reason}"):

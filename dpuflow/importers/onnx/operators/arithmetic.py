@@ -7,8 +7,9 @@ from onnx import TensorProto
 
 from dpuflow.graph import ops
 from dpuflow.graph.ops import Arithmetic, Function
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, common_order
-from dpuflow.importers.onnx.layout import View, stored_shape
+from dpuflow.importers.limits import Unsupported
+from dpuflow.importers.nchw.layer import Layer, Value, common_order
+from dpuflow.importers.nchw.layout import View, stored_shape
 from dpuflow.importers.onnx.operators.registry import Converters
 
 converters = Converters()

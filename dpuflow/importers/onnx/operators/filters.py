@@ -3,9 +3,11 @@
 import numpy as np
 
 from dpuflow.graph import ops
-from dpuflow.importers.onnx.layer import Layer, Unsupported
-from dpuflow.importers.onnx.layout import NHWC, View
-from dpuflow.importers.onnx.operators.movement import picked
+from dpuflow.graph.axes import NHWC
+from dpuflow.importers.limits import Unsupported, require_few_parameters, require_few_positions
+from dpuflow.importers.nchw.layer import Layer
+from dpuflow.importers.nchw.layout import View
+from dpuflow.importers.onnx.operators.arithmetic import combine
 from dpuflow.importers.onnx.operators.registry import Converters
 
 converters = Converters()
@@ -98,7 +100,8 @@ def pool(layer: Layer) -> View:
         beside = _overhang(width + pad.left, pad.right, kernel[1], stride[1])
     whole = pad._replace(bottom=pad.bottom + below, right=pad.right + beside)
     if kernel != taps:
-        return _dilated_pool(layer, ops.MaxPool(kernel, stride, whole), taps, dilation)
+        dilated = _dilated_max_pool if layer.kind == "MaxPool" else _dilated_average_pool
+        return dilated(layer, ops.Pool(kernel, stride, whole), taps, dilation)
     if layer.kind == "MaxPool":
         return layer.on_map(ops.MaxPool(kernel, stride, whole), source)
     counts = bool(layer.attributes.get("count_include_pad"))
@@ -110,21 +113,45 @@ def pool(layer: Layer) -> View:
     return layer.on_map(ops.AvgPool(kernel, stride, whole, counts_padding=False), source)
 
 
-def _dilated_pool(layer: Layer, span: ops.Pool, taps: ops.Pair, dilation: ops.Pair) -> View:
+def _tap_places(
+    layer: Layer, span: ops.Pool, axis: int, taps: int, gap: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Along one axis, where each window's taps lie, and whether that is inside the picture."""
+    if layer.source.ndim != 4:
+        raise Unsupported("is dilated, and dpuflow dilates only pools of pictures")
+    extent = _extent(layer)
+    windows = span.shape((1, *extent, 1))[1 + axis]
+    require_few_positions(windows * taps)
+    places = np.arange(windows)[:, None] * span.stride[axis] - span.pad[2 * axis] + np.arange(taps) * gap
+    inside = (places >= 0) & (places < extent[axis])
+    if not inside.any(axis=1).all():
+        raise Unsupported("has a window that lies wholly in its padding")
+    return places, inside
+
+
+def _dilated_max_pool(layer: Layer, span: ops.Pool, taps: ops.Pair, dilation: ops.Pair) -> View:
     """Lays each window's taps side by side. A tap in the padding repeats another of its window."""
-    if layer.kind != "MaxPool" or layer.source.ndim != 4:
-        raise Unsupported("is dilated, and dpuflow dilates only max-pools of pictures")
-    source, extent = layer.source, _extent(layer)
-    windows = span.shape((1, *extent, 1))[1:3]
-    for axis, before in enumerate((span.pad.top, span.pad.left)):
-        starts = np.arange(windows[axis])[:, None] * span.stride[axis] - before
-        places = starts + np.arange(taps[axis]) * dilation[axis]
-        inside = (places >= 0) & (places < extent[axis])
-        if not inside.any(axis=1).all():
-            raise Unsupported("has a window that lies wholly in its padding")
+    source = layer.source
+    for axis in (0, 1):
+        places, inside = _tap_places(layer, span, axis, taps[axis], dilation[axis])
         spare = np.take_along_axis(places, inside.argmax(axis=1, keepdims=True), axis=1)
-        source = layer.view(picked(layer, source, 2 + axis, np.where(inside, places, spare).ravel().tolist()))
+        source = layer.view(layer.picked(source, 2 + axis, np.where(inside, places, spare).ravel().tolist()))
     return layer.on_map(ops.MaxPool(taps, taps), source)
+
+
+def _dilated_average_pool(layer: Layer, span: ops.Pool, taps: ops.Pair, dilation: ops.Pair) -> View:
+    """A depthwise convolution, with a correction where some taps do not count."""
+    stated, channels, shares = _sliding_padding(layer, taps), layer.source.shape[1], []
+    for axis, size in enumerate(_extent(layer)):
+        places, counted = _tap_places(layer, span, axis, taps[axis], dilation[axis])
+        if layer.attributes.get("count_include_pad"):
+            counted = places < size + stated[2 * axis + 1]
+        shares.append(counted.mean(axis=1))
+    require_few_parameters(channels * taps[0] * taps[1])
+    weights = ops.Parameter(np.full((channels, *taps, 1), 1 / (taps[0] * taps[1]), np.float32))
+    bias = ops.Parameter(np.zeros(channels, np.float32))
+    mean = layer.on_map(ops.Conv(weights, bias, span.stride, span.pad, dilation, channels), layer.source)
+    return mean if min(map(min, shares)) == 1 else combine(layer, "Mul", mean, 1 / np.outer(*shares))
 
 
 def _overhang(end: int, after: int, kernel: int, stride: int) -> int:

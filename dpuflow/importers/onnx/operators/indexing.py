@@ -5,9 +5,9 @@ from math import prod
 import numpy as np
 
 from dpuflow.graph import ops
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, common_order
-from dpuflow.importers.onnx.layout import View, stored_axis
-from dpuflow.importers.onnx.operators.movement import picked
+from dpuflow.importers.limits import Unsupported, require_few_positions
+from dpuflow.importers.nchw.layer import Layer, Value, common_order
+from dpuflow.importers.nchw.layout import View, stored_axis
 from dpuflow.importers.onnx.operators.registry import Converters
 
 converters = Converters()
@@ -29,15 +29,17 @@ def gather_positions(layer: Layer) -> View:
         raise Unsupported("has batch dimensions, which dpuflow does not read")
     source, positions = layer.source, _positions(layer)
     leading, rest = source.shape[: len(positions)], source.shape[len(positions) :]
+    require_few_positions(prod(leading))
     rows = np.arange(prod(leading)).reshape(leading)[positions]
-    result = picked(layer, layer.reshape(source, (prod(leading), *rest)), 0, rows.ravel().tolist())
+    result = layer.picked(layer.reshape(source, (prod(leading), *rest)), 0, rows.ravel().tolist())
     return layer.reshape(layer.view(result), rows.shape + rest)
 
 
 @converters.of("ScatterND", "ScatterElements")
 def scatter_positions(layer: Layer) -> Value:
     target, _, updates = layer.operands
-    update_at = np.full(target.shape, -1)
+    require_few_positions(max(target.shape))
+    update_at = np.full(target.shape, -1, np.int32)
     update_at[_positions(layer)] = np.arange(updates.size).reshape(updates.shape)
     for axis, size in enumerate(target.shape):
         written = np.flatnonzero(np.moveaxis(update_at, axis, 0).reshape(size, -1)[:, 0] >= 0).tolist()
@@ -54,4 +56,4 @@ def scatter_positions(layer: Layer) -> Value:
     order = common_order([target, updates])
     both = layer.apply(ops.Concat(stored_axis(axis, order)), order, target, updates)
     moved = {place: size + index for index, place in enumerate(written)}
-    return picked(layer, both, axis, [moved.get(place, place) for place in range(size)])
+    return layer.picked(both, axis, [moved.get(place, place) for place in range(size)])

@@ -4,8 +4,9 @@ import numpy as np
 
 from dpuflow.graph import ops
 from dpuflow.graph.ops import Arithmetic, Function
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value
-from dpuflow.importers.onnx.layout import View
+from dpuflow.importers.limits import Unsupported
+from dpuflow.importers.nchw.layer import Layer, Value
+from dpuflow.importers.nchw.layout import View
 from dpuflow.importers.onnx.operators.arithmetic import affine, clipped, combine
 from dpuflow.importers.onnx.operators.registry import Converters
 
@@ -55,12 +56,15 @@ def _is_finite(layer: Layer, value: Value) -> bool:
     """Whether nothing since the last weights or softmax can have made an infinity or a NaN."""
     if not isinstance(value, View):
         return bool(np.isfinite(value).all())
-    pending = {value.tensor.name}
-    for node in reversed(layer.builder.nodes):
-        if node.name in pending and not isinstance(node.op, ops.Filter | ops.MatMul | ops.Softmax):
-            if getattr(node.op, "function", None) in _UNBOUNDED:
-                return False
-            if isinstance(node.op, ops.Const) and not np.isfinite(node.op.value.values).all():
-                return False
-            pending.update(node.inputs)
+    pending = [value.tensor.name]
+    while pending:
+        node = layer.builder.producers.get(name := pending.pop())
+        if node is None or name in layer.finite or isinstance(node.op, ops.Filter | ops.MatMul | ops.Softmax):
+            continue
+        if getattr(node.op, "function", None) in _UNBOUNDED:
+            return False
+        if isinstance(node.op, ops.Const) and not np.isfinite(node.op.value.values).all():
+            return False
+        layer.finite.add(name)  # Should a later one fail, the import ends.
+        pending += node.inputs
     return True

@@ -1,25 +1,18 @@
 """Operators that move, pick or repeat elements without changing them."""
 
-from functools import partial
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
 
 from dpuflow.graph import ops
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value, common_order, require_within_limit
-from dpuflow.importers.onnx.layout import View, stored_axis
+from dpuflow.importers.limits import Unsupported, require_few_positions, require_within_limit
+from dpuflow.importers.nchw.layer import Layer, Value, common_order
+from dpuflow.importers.nchw.layout import View, stored_axis
 from dpuflow.importers.onnx.operators.registry import Converters
 
 converters = Converters()
-
-
-def picked(layer: Layer, view: View, axis: int, positions: range | list[int]) -> Value:
-    if not positions:
-        return np.zeros([0 if each == axis else size for each, size in enumerate(view.shape)], np.float32)
-    if list(positions) == list(range(view.shape[axis])):
-        return view
-    return layer.along(axis, partial(ops.selection, positions=list(positions)), view)
 
 
 @converters.of("Shape")
@@ -89,7 +82,7 @@ def split(layer: Layer) -> list[Value]:
     sizes = layer.setting("split", 1) or [-(-source.shape[axis] // count)] * count
     whole = range(source.shape[axis])
     bounds = pairwise(accumulate(sizes, initial=0))
-    return [picked(layer, source, axis, whole[start:stop]) for start, stop in bounds]
+    return [layer.picked(source, axis, whole[start:stop]) for start, stop in bounds]
 
 
 @converters.of("Slice")
@@ -100,7 +93,7 @@ def take_slice(layer: Layer) -> Value:
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         kept = range(result.shape[axis])[start:end:step]
         if isinstance(result, View):
-            result = picked(layer, result, range(result.ndim)[axis], kept)
+            result = layer.picked(result, range(result.ndim)[axis], kept)
         else:
             result = result.take(kept, axis)
     return result
@@ -111,14 +104,17 @@ def gather(layer: Layer) -> View:
     indices = np.asarray(layer.constant(1, "indices"))
     source = layer.source
     axis = range(source.ndim)[layer.attributes.get("axis", 0)]
-    result = picked(layer, source, axis, np.arange(source.shape[axis])[indices.ravel()].tolist())
+    whole = range(source.shape[axis])
+    result = layer.picked(source, axis, [whole[index] for index in indices.ravel().tolist()])
     return layer.reshape(layer.view(result), source.shape[:axis] + indices.shape + source.shape[axis + 1 :])
 
 
 def _repeated(layer: Layer, view: Value, shape: ops.Shape) -> Value:
     require_within_limit(shape)
     for axis, size in enumerate(shape):
-        view = picked(layer, layer.view(view), axis, [index % view.shape[axis] for index in range(size)])
+        if size != view.shape[axis]:
+            require_few_positions(size)
+            view = layer.picked(layer.view(view), axis, [index % view.shape[axis] for index in range(size)])
     return view
 
 
@@ -142,12 +138,13 @@ def pad(layer: Layer) -> View:
     amounts = [(0, 0)] * max(source.ndim, 4)
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         size = source.shape[axis]
-        kept = list(range(max(-before, 0), size - max(-after, 0)))
-        if mode == "wrap":
+        kept: Sequence[int] = range(max(-before, 0), size - max(-after, 0))
+        if mode == "wrap" and max(before, after) > 0:
+            require_few_positions(max(before, 0) + size + max(after, 0))
             kept = [kept[index % len(kept)] for index in range(-max(before, 0), len(kept) + max(after, 0))]
         else:
             amounts[stored_axis(axis, order)] = (max(before, 0), max(after, 0))
-        source = layer.view(picked(layer, source, axis, kept))
+        source = layer.view(layer.picked(source, axis, kept))
     if not any(map(any, amounts)):
         return source
     value = float(np.ravel(layer.setting("value", 2, 0.0))[0])
@@ -158,8 +155,9 @@ def pad(layer: Layer) -> View:
 def depth_to_space(layer: Layer) -> View:
     source, block = layer.source, layer.attributes["blocksize"]
     if layer.attributes.get("mode") == "CRD":
+        require_few_positions(source.shape[1])
         channels = np.arange(source.shape[1]).reshape(-1, block * block).T.ravel().tolist()
-        source = layer.view(picked(layer, source, 1, channels))
+        source = layer.view(layer.picked(source, 1, channels))
     return layer.on_map(ops.DepthToSpace(block), source)
 
 

@@ -5,8 +5,10 @@ from math import prod
 import numpy as np
 
 from dpuflow.graph import Tensor, ops
-from dpuflow.importers.onnx.layer import Layer, Unsupported, Value
-from dpuflow.importers.onnx.layout import View, plain
+from dpuflow.graph.axes import plain
+from dpuflow.importers.limits import Unsupported
+from dpuflow.importers.nchw.layer import Layer, Value
+from dpuflow.importers.nchw.layout import View
 from dpuflow.importers.onnx.operators.arithmetic import combine
 from dpuflow.importers.onnx.operators.registry import Converters
 from dpuflow.importers.onnx.operators.statistics import reduced
@@ -119,7 +121,7 @@ def _dense(layer: Layer, view: View, weights: np.ndarray) -> View:
         raise Unsupported(f"has weights for {features} features, and gets {view.shape[-1]}")
     shape, source = (*view.shape[:-1], outputs), view.tensor
     if view.size == features and len(source.shape) == 4 and source.shape[0] == 1:
-        maker = next((node for node in reversed(layer.builder.nodes) if node.output is source), None)
+        maker = layer.builder.producers.get(source.name)
         kernels = weights.reshape(outputs, *source.shape[1:])
         if maker and isinstance(maker.op, ops.Transpose) and maker.op.order[0] == 0:
             kernels = kernels.transpose(np.argsort(maker.op.order))

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 
-from dpuflow.importers.onnx.layer import Layer, Value
+from dpuflow.importers.nchw.layer import Layer, Value
 
 Converter = Callable[[Layer], Value | Sequence[Value]]
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from dpuflow.graph import ops
 from dpuflow.graph.ops import Sampling
-from dpuflow.importers.onnx.layer import Layer, Unsupported, require_within_limit
-from dpuflow.importers.onnx.layout import View
+from dpuflow.importers.limits import Unsupported, require_few_positions, require_within_limit
+from dpuflow.importers.nchw.layer import Layer
+from dpuflow.importers.nchw.layout import View
 from dpuflow.importers.onnx.operators.arithmetic import combine
-from dpuflow.importers.onnx.operators.movement import picked
 from dpuflow.importers.onnx.operators.registry import Converters
 
 converters = Converters()
@@ -38,6 +38,7 @@ def resize(layer: Layer) -> View:
         raise Unsupported("is cubic or antialiased, and dpuflow resizes by nearest or bilinear sampling")
     if source.ndim != 4 or shape[:2] != source.shape[:2]:
         raise Unsupported(f"resizes {source.shape} to {shape}, and dpuflow resizes rows and columns only")
+    require_few_positions(max(shape[2:]))
     default = "asymmetric" if layer.opset < 11 else "half_pixel"
     rule = layer.attributes.get("coordinate_transformation_mode", default)
     places = [_places(rule, source.shape[axis], shape[axis], scales[axis]) for axis in (2, 3)]
@@ -55,7 +56,7 @@ def _blended(layer: Layer, source: View, axis: int, places: np.ndarray) -> View:
     below = np.floor(places)
     shares = (places - below).reshape(-1, *[1] * (3 - axis))
     first, second = (
-        combine(layer, "Mul", picked(layer, source, axis, pixels.astype(int).tolist()), weights)
+        combine(layer, "Mul", layer.picked(source, axis, pixels.astype(int).tolist()), weights)
         for pixels, weights in ((below, 1 - shares), (np.ceil(places), shares))
     )
     return combine(layer, "Add", first, second)
@@ -110,4 +111,4 @@ def _nearest(layer: Layer, places: list[np.ndarray], scales: list[float]) -> Vie
     ]
     if picks == ours:
         return layer.on_map(ops.Resize((len(picks[0]), len(picks[1]))), source)
-    return layer.view(picked(layer, layer.view(picked(layer, source, 2, picks[0])), 3, picks[1]))
+    return layer.view(layer.picked(layer.view(layer.picked(source, 2, picks[0])), 3, picks[1]))

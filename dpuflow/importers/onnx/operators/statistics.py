@@ -7,8 +7,10 @@ import numpy as np
 
 from dpuflow.graph import ops
 from dpuflow.graph.ops import Function, Reduction
-from dpuflow.importers.onnx.layer import Layer, Unsupported
-from dpuflow.importers.onnx.layout import NHWC, View, channels_last, stored_axis
+from dpuflow.importers.limits import Unsupported
+from dpuflow.importers.nchw.layer import Layer
+from dpuflow.importers.nchw.layout import View, channels_last, stored_axis
+from dpuflow.importers.nchw.normalization import local_response
 from dpuflow.importers.onnx.operators.arithmetic import affine, combine
 from dpuflow.importers.onnx.operators.registry import Converters
 
@@ -118,15 +120,8 @@ def root_mean_square_norm(layer: Layer) -> View:
 
 @converters.of("LRN")
 def local_response_norm(layer: Layer) -> View:
-    source, size = layer.source, layer.attributes["size"]
-    channels = source.shape[1]
-    offsets = np.arange(channels) - np.arange(channels)[:, None]
-    band = (-((size - 1) // 2) <= offsets) & (offsets <= size // 2)
-    weights = (band * layer.attributes.get("alpha", 1e-4) / size).astype(np.float32)[:, None, None]
-    bias = np.full(channels, layer.attributes.get("bias", 1.0), np.float32)
-    neighbours = ops.Conv(ops.Parameter(weights), ops.Parameter(bias))
-    energy = layer.apply(neighbours, NHWC, combine(layer, "Mul", source, source))
-    return combine(layer, "Div", source, combine(layer, "Pow", energy, layer.attributes.get("beta", 0.75)))
+    given = {"alpha": 1e-4, "beta": 0.75, "bias": 1.0, **layer.attributes}
+    return local_response(layer, given["size"], given["alpha"], given["beta"], given["bias"])
 
 
 @converters.of("Softmax", "LogSoftmax")

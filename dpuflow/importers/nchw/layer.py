@@ -1,41 +1,25 @@
-"""One ONNX node as its converter sees it: operands, attributes, and the means to add our operators."""
+"""One source layer as its converter sees it: operands, attributes, and the means to add our operators."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from dpuflow.graph import GraphBuilder, Tensor, ops
-from dpuflow.importers.onnx.layout import (
-    NHWC,
-    Order,
-    View,
-    channels_last,
-    plain,
-    reshape_orders,
-    stored_axis,
-    stored_shape,
-)
-from dpuflow.importers.topology import MAX_TENSOR_VALUES
+from dpuflow.graph import Tensor, ops
+from dpuflow.graph.axes import NHWC, Order, plain
+from dpuflow.importers.limits import LimitedBuilder, Unsupported, require_few_positions
+from dpuflow.importers.nchw.layout import View, channels_last, reshape_orders, stored_axis, stored_shape
 
 Value = View | np.ndarray
 """What depends on the picture is a view; everything else is known while importing."""
 
 
-class Unsupported(Exception):
-    """Why a node cannot be converted. The caller adds the file and the layer."""
-
-
-def require_within_limit(shape: ops.Shape) -> None:
-    if min(shape, default=1) < 1 or prod(shape) > MAX_TENSOR_VALUES:
-        raise Unsupported(f"makes the shape {shape}; the limit is 1 to {MAX_TENSOR_VALUES:,} values")
-
-
 @dataclass
 class Layer:
-    builder: GraphBuilder
+    builder: LimitedBuilder
     origin: str
     name: str
     kind: str
@@ -45,6 +29,8 @@ class Layer:
     output_count: int
     batch: int = 1
     """The file's fixed batch, which its constants may hold. The views hold one picture."""
+    finite: set[str] = field(default_factory=set)
+    """The tensors that have been shown to hold no infinity or NaN. The layers of a file share it."""
 
     @property
     def operands(self) -> list[Value]:
@@ -72,9 +58,7 @@ class Layer:
         return self.attributes.get(name, default) if value is None or not value.size else value.tolist()
 
     def add(self, op: ops.Op, *inputs: Tensor) -> Tensor:
-        result = self.builder.add(op, *inputs, origin=self.origin, name=self.name)
-        require_within_limit(result.shape)
-        return result
+        return self.builder.add(op, *inputs, origin=self.origin, name=self.name)
 
     def view(self, value: Value, order: Order | None = None) -> View:
         if isinstance(value, View):
@@ -95,6 +79,12 @@ class Layer:
             tensor = self.add(ops.Transpose(moved), tensor)
         return self.resized(tensor, shape or stored_shape(view.shape, order))
 
+    def as_output(self, value: Value) -> Tensor:
+        """With four axes it is turned to NHWC, and otherwise it is as in the source."""
+        if value.ndim == 4:
+            return self.stored(value, NHWC)
+        return self.stored(value, plain(value.ndim), value.shape or (1,))
+
     def resized(self, tensor: Tensor, shape: ops.Shape) -> Tensor:
         return tensor if tensor.shape == shape else self.add(ops.Reshape(shape), tensor)
 
@@ -112,13 +102,24 @@ class Layer:
         return View(self.add(op, view.tensor), view.shape, view.order)
 
     def along(self, axis: int, make: Callable[[int], ops.Op], view: View) -> View:
-        """Runs the operator that `make` gives for the place of ONNX's `axis` in our tensor."""
+        """Runs the operator that `make` gives for the place of the source's `axis` in our tensor."""
         order = view.working_order()
         return self.apply(make(stored_axis(range(view.ndim)[axis], order)), order, view)
 
     def on_map(self, op: ops.Op, *operands: Value) -> View:
         """Runs an operator on pictures. A signal of one dimension is a picture of one row."""
         return self.apply(op, channels_last(operands[0].ndim), *operands)
+
+    def picked(self, value: View, axis: int, positions: Sequence[int]) -> Value:
+        if not positions:
+            return np.zeros(
+                [0 if each == axis else size for each, size in enumerate(value.shape)], np.float32
+            )
+        if not (isinstance(positions, range) and positions.step > 0):
+            require_few_positions(len(positions))
+        if len(positions) == value.shape[axis] and isinstance(ops.selection(axis, positions), ops.Slice):
+            return value
+        return self.along(axis, partial(ops.selection, positions=positions), value)
 
     def reshape(self, view: View, shape: ops.Shape) -> View:
         if prod(shape) != view.size or min(shape, default=1) < 1:

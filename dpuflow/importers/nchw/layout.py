@@ -1,20 +1,17 @@
-"""Tracks how each ONNX tensor lies in ours, so that data moves only when an operator needs it moved."""
+"""Tracks how each source tensor lies in ours, so that data moves only when an operator needs it moved."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
 from dpuflow.graph import Tensor
+from dpuflow.graph.axes import Order, plain
 from dpuflow.graph.ops import Shape
-
-Order = tuple[int, ...]
-
-NHWC: Order = (0, 2, 3, 1)
 
 
 @dataclass(frozen=True)
 class View:
-    """An ONNX tensor of `shape`. Ours holds its elements as `transpose(order)` would, in any shape."""
+    """A source tensor of `shape`. Ours holds its elements as `transpose(order)` would, in any shape."""
 
     tensor: Tensor
     shape: Shape
@@ -44,10 +41,6 @@ class View:
     def transposed(self, axes: Sequence[int]) -> "View":
         shape = tuple(self.shape[axis] for axis in axes)
         return View(self.tensor, shape, tuple(axes.index(axis) for axis in self.order))
-
-
-def plain(rank: int) -> Order:
-    return tuple(range(rank))
 
 
 def channels_last(rank: int) -> Order:

@@ -1,0 +1,107 @@
+"""How large a network may be, and the builder that holds every importer to that."""
+
+from collections.abc import Iterable
+from math import prod
+
+import numpy as np
+
+from dpuflow.graph import GraphBuilder, Node, Tensor, ops
+
+MAX_LAYERS = 20_000
+"""Of a cfg or a prototxt."""
+MAX_OPERATORS = 200_000
+"""Of the graph, and of an ONNX file or an xmodel, whose layers are smaller."""
+MAX_PARAMETERS = 400_000_000  # an ONNX model cannot pass 2 GiB
+MAX_TENSOR_VALUES = 2**29
+MAX_POSITIONS = 2**20
+"""That one layer picks or makes along an axis, unless they are a slice."""
+MAX_MAP_SIDE = 2**16
+"""The rows or columns of a convolution's or a resize's maps, and of any window, stride or pad."""
+
+
+MALFORMED = (
+    ValueError,
+    IndexError,
+    KeyError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    MemoryError,
+    RecursionError,
+)
+"""What a converter raises on operands or attributes that make no sense."""
+
+
+class Unsupported(ValueError):
+    """Why a layer cannot be converted. The caller adds the file and the layer."""
+
+
+def require_within_limit(shape: ops.Shape) -> None:
+    if min(shape, default=1) < 1 or prod(shape) > MAX_TENSOR_VALUES:
+        raise Unsupported(f"makes the shape {shape}; the limit is 1 to {MAX_TENSOR_VALUES:,} values")
+
+
+def require_few_positions(count: int) -> None:
+    if count > MAX_POSITIONS:
+        raise Unsupported(f"picks {count:,} positions along an axis; the limit is {MAX_POSITIONS:,}")
+
+
+def require_few_parameters(count: int) -> None:
+    if count > MAX_PARAMETERS:
+        raise Unsupported(f"takes the network past {MAX_PARAMETERS:,} parameters, which is the limit")
+
+
+class LimitedBuilder(GraphBuilder):
+    """Raises Unsupported for a node that no later stage should see."""
+
+    def __init__(self, name: str, taken: Iterable[str] = ()) -> None:
+        super().__init__(name, taken)
+        self.producers: dict[str, Node] = {}
+        self._parameters = 0
+
+    def input(self, name: str, shape: ops.Shape, fix_point: int | None = None) -> Tensor:
+        require_within_limit(shape)
+        return super().input(name, shape, fix_point)
+
+    def add(
+        self, op: ops.Op, *inputs: Tensor, origin: str, name: str | None = None, fix_point: int | None = None
+    ) -> Tensor:
+        if len(self.nodes) >= MAX_OPERATORS:
+            raise Unsupported(f"takes the network past {MAX_OPERATORS:,} operators, which is the limit")
+        try:
+            shape = op.shape(*(tensor.shape for tensor in inputs))
+        except ValueError as error:
+            raise Unsupported(error) from error
+        require_within_limit(shape)
+        _require_sound(op, inputs, shape)
+        arrays = (getattr(value, "values", value) for value in vars(op).values())
+        self._parameters += sum(array.size for array in arrays if isinstance(array, np.ndarray))
+        require_few_parameters(self._parameters)
+        result = super().add(op, *inputs, origin=origin, name=name, fix_point=fix_point)
+        self.producers[result.name] = self.nodes[-1]
+        return result
+
+    def replace_last(self, node: Node) -> None:
+        del self.producers[self.nodes[-1].name]
+        self.nodes[-1] = self.producers[node.name] = node
+
+
+def _require_sound(op: ops.Op, inputs: tuple[Tensor, ...], shape: ops.Shape) -> None:
+    sides: tuple[int, ...] = ()
+    match op:
+        case ops.Filter():
+            sides = (*inputs[0].shape[1:3], *shape[1:3], *op.window, *op.stride, *map(abs, op.pad))
+            if not all(np.isfinite(each.values).all() for each in (op.weights, op.bias)):
+                raise Unsupported("has NaN or infinity among its weights, as after training diverges")
+        case ops.Pool():
+            sides = (*op.kernel, *op.stride, *op.pad)
+        case ops.Resize():
+            sides = op.size
+        case ops.Pad():
+            sides = tuple(abs(side) for amounts in op.amounts for side in amounts)
+        case ops.ScaleShift() if np.isnan(op.shift).any() or not np.isfinite(op.scale).all():
+            raise Unsupported("scales or shifts by NaN or infinity, as after a negative variance")
+    if max(sides, default=0) > MAX_MAP_SIDE:
+        raise Unsupported(
+            f"has a map, window, stride or pad of {max(sides):,}; the limit is {MAX_MAP_SIDE:,}"
+        )

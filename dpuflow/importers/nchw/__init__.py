@@ -1,0 +1,1 @@
+"""What the ONNX and Caffe importers share: layers on NCHW tensors, said in our NHWC operators."""
