@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -14,9 +15,12 @@ from dpuflow.dpu.compiler.scheduling.commands import Compute, Place, TableLoad, 
 from dpuflow.dpu.isa import Opcode, Queue
 from dpuflow.dpu.limits import WINDOW_LINES
 from dpuflow.dpu.target import BANK_DEPTH, Target
+from dpuflow.progress import Progress, counted
 
 Instruction = tuple[Opcode, dict[str, int]]
 
+_BATCH_STEPS = 4096
+"""Instructions take fifty times the memory until they are encoded."""
 _BASES = ("bank_addr_in", "bank_addr_in_1", "bank_addr_in_2", "bank_addr_in_3")
 _INITS = (Opcode.CONVINIT, Opcode.ALUINIT, Opcode.ELEWINIT)
 _SHIFT_TO_ZERO = 24
@@ -27,24 +31,28 @@ _LONGEST_BANK_STEP = isa.largest(Opcode.LOAD, "jump_write")
 
 
 def emit(
-    steps: Sequence[Step], addresses: Mapping[Storage, int], target: Target
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    """The instructions, and the user's layer of each."""
-    speller = _Speller(addresses, target)
-    listing: list[Instruction] = []
-    origins: list[str] = []
-    firsts, lasts = [], []
-    for step in steps:
-        spelt = list(speller.spell(step))
-        firsts.append(len(listing) + next(i for i, (opcode, _) in enumerate(spelt) if opcode not in _INITS))
-        listing += spelt
-        lasts.append(len(listing) - 1)
-        origins += [step.origin] * len(spelt)
-    instructions = isa.assemble([*listing, (Opcode.END, {})])
+    steps: Sequence[Step], addresses: Mapping[Storage, int], target: Target, progress: Progress
+) -> tuple[bytes, tuple[str, ...]]:
+    """The machine code, and the user's layer of each instruction."""
+    speller, code, origins = _Speller(addresses, target), [], list[str]()
+    batches = list(chunks(range(len(steps)), _BATCH_STEPS))
+    for batch in counted(progress, "Writing instructions", batches, len(batches)):
+        own = steps[batch.start : batch.stop]
+        spelt = [list(speller.spell(step)) for step in own]
+        origins += [step.origin for step, listing in zip(own, spelt, strict=True) for _ in listing]
+        code.append(_encoded(spelt, [step.takes for step in own], [step.gives for step in own]))
+    return b"".join([*code, _encoded([[(Opcode.END, {})]], [0], [0])]), (*origins, origins[-1])
+
+
+def _encoded(listings: list[list[Instruction]], takes: list[int], gives: list[int]) -> bytes:
+    """A listing's first instruction that is no INIT takes its tokens, and its last gives them."""
+    instructions = isa.assemble(chain.from_iterable(listings))
+    ends = np.cumsum([0, *map(len, listings)])
+    working = np.flatnonzero(~np.isin(instructions["opcode"], _INITS))
     instructions["dpdon"] = instructions["dpdby"] = 1 << isa.queues(instructions)
-    instructions["dpdon"][firsts] |= np.array([step.takes for step in steps], np.int32)
-    instructions["dpdby"][lasts] |= np.array([step.gives for step in steps], np.int32)
-    return instructions, (*origins, origins[-1])
+    instructions["dpdon"][working[np.searchsorted(working, ends[:-1])]] |= np.array(takes, np.int32)
+    instructions["dpdby"][ends[1:] - 1] |= np.array(gives, np.int32)
+    return isa.encode(instructions)
 
 
 class _Speller:

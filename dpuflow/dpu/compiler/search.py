@@ -12,6 +12,7 @@ from dpuflow.dpu.compiler.scheduling.ordering import Schedule, order
 from dpuflow.dpu.compiler.scheduling.placement import place
 from dpuflow.dpu.compiler.scheduling.tiling import tile
 from dpuflow.dpu.isa import Queue
+from dpuflow.progress import Progress, counted
 
 _ROOMS = (Room(2900, 1200, 0.25), Room(2400, 1200, 0.1), Room(3600, 1700, 0.1), Room(1800, 800, 0.25))
 _CLOSE_ENOUGH = 1.025
@@ -34,30 +35,32 @@ class _Trial(NamedTuple):
 
 
 def plain_schedule(network: Network) -> Schedule:
-    groups = place(tile(list(settle(network, plain_cuts(network))), stacking=False), network.target)
+    groups = place(list(tile(list(settle(network, plain_cuts(network))), stacking=False)), network.target)
     return order([command for commands in groups for command in commands], rounds=0)
 
 
-def best_schedule(network: Network) -> Schedule:
+def best_schedule(network: Network, progress: Progress) -> Schedule:
     """Rough prices suggest ways to group the stages. Each is scheduled, and then the best parts of all."""
     cutter = Cutter(network)
     trials: dict[tuple[Cut, ...], _Trial] = {}
     for room in _ROOMS:
         if (cuts := cutter.cuts(room)) not in trials:
-            trials[cuts] = _try(network, cuts)
+            trials[cuts] = _try(network, cuts, progress)
             if trials[cuts].schedule.cycles <= _CLOSE_ENOUGH * _busiest(trials[cuts].schedule.commands):
                 break
             if sum(len(trial.schedule.commands) for trial in trials.values()) > _MOST_COMMANDS:
                 break
     measured = [(price, cut) for trial in trials.values() for cut, price in trial.prices.items()]
     if (mixed := cheapest_path(measured)) not in trials:
-        trials[mixed] = _try(network, mixed)
+        trials[mixed] = _try(network, mixed, progress)
     return min(trials.values(), key=lambda trial: trial.price).schedule
 
 
-def _try(network: Network, cuts: Sequence[Cut]) -> _Trial:
+def _try(network: Network, cuts: Sequence[Cut], progress: Progress) -> _Trial:
     groups = list(settle(network, cuts))
-    placed = place(tile(groups, stacking=True), network.target)
+    tasks = list(counted(progress, "Tiling", tile(groups, stacking=True), len(groups)))
+    placed = list(counted(progress, "Scheduling", place(tasks, network.target), len(groups)))
+    del tasks
     schedule = order([command for commands in placed for command in commands], rounds=1)
     finishes = dict(zip(schedule.commands, schedule.finishes, strict=True))
     prices, reached = {}, 0

@@ -13,6 +13,8 @@ from dpuflow.dpu.target import Target
 from dpuflow.graph import Graph, Node, Tensor, ops
 
 _CHANNELS = 2
+_MOST_WAITING = 32
+"""A longer chain of layers that only move data is cut, since lowering recurses along it."""
 
 
 def _extent(tensor: Tensor) -> Extent:
@@ -60,9 +62,15 @@ class Lowering:
         for tensor, view in inputs.items():
             builder.origin = next((user.origin for user in graph.users[tensor.name]), tensor.name)
             self._values[tensor.name] = builder.load(view)
+        waiting: dict[str, int] = {}
         for node in self._nodes:
             builder.origin = node.origin
             self._compute(node)
+            if node.name not in self._values:
+                before = [waiting[name] for name in node.inputs if name not in self._values]
+                waiting[node.name] = 1 + max(before, default=0)
+                if waiting[node.name] > _MOST_WAITING:
+                    self._value(node.output)
         outputs = {
             graph.tensors[name]: View.fresh(Area.OUTPUTS, _extent(graph.tensors[name]))
             for name in graph.outputs

@@ -11,7 +11,7 @@ from dpuflow.dpu.compiler.scheduling.banks import FeatureBanks, Offer, Stretch
 from dpuflow.dpu.compiler.scheduling.commands import Command, Place, Transfer, Work
 from dpuflow.dpu.compiler.scheduling.contents import Patch, joined_view, runs
 from dpuflow.dpu.compiler.scheduling.costs import transfer_cycles
-from dpuflow.dpu.compiler.scheduling.tasks import Access, Block, Task, Window, blocks_used
+from dpuflow.dpu.compiler.scheduling.tasks import Access, Block, Task, Window
 from dpuflow.dpu.forms import BANK_GROUPS
 from dpuflow.dpu.isa import Queue
 from dpuflow.dpu.target import Target
@@ -48,7 +48,7 @@ class Chip:
         moment = 0.0
         for task in tasks:
             moment += task.pace
-            for block in blocks_used(task):
+            for block in task.blocks:
                 self._states[block].uses.append(moment)
 
     def issue(
@@ -95,7 +95,7 @@ class Chip:
         fence = self._states[block].fence
         return [fence] if fence else []
 
-    def finish(self, blocks: list[Block]) -> None:
+    def finish(self, blocks: Iterable[Block]) -> None:
         for block in blocks:
             uses = self._states[block].uses
             if uses:

@@ -59,7 +59,8 @@ def _run(
         finish = finishes[number] = time + cycles[number]
         started.append(number)
         for later in behind[number]:
-            ready_at[later] = max(ready_at[later], finish)
+            if ready_at[later] < finish:
+                ready_at[later] = finish
             open_waits[later] -= 1
             if not open_waits[later]:
                 released.append(later)

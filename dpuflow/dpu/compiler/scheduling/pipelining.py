@@ -1,12 +1,14 @@
 """Moves tasks forward to where their unit would stand idle, as far as the banks have room."""
 
+from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
+from math import inf
 
 from dpuflow.dpu.compiler.layers import Copy, Layer
 from dpuflow.dpu.compiler.ranges import overlap
-from dpuflow.dpu.compiler.scheduling.tasks import Block, Task, blocks_used
+from dpuflow.dpu.compiler.scheduling.tasks import Block, Task
 from dpuflow.dpu.isa import Queue
 
 _ROOM = 3900
@@ -43,10 +45,12 @@ class _Pipeline:
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._tasks = tasks
         # A copy does not bring its source onto the chip.
-        self._blocks = [list(t.write.blocks) if isinstance(t.layer, Copy) else blocks_used(t) for t in tasks]
+        self._blocks = [t.write.blocks if isinstance(t.layer, Copy) else t.blocks for t in tasks]
         self._uses = Counter(block for blocks in self._blocks for block in blocks)
         self._live: set[Block] = set()
         self._live_words = 0
+        self._ready: dict[Queue, list[int]] = {queue: [] for queue in Queue}
+        self._ready_at, self._free_at = [0] * len(tasks), dict.fromkeys(Queue, 0)
         self._held, self._needed = self._words_in_order()
         producers = _producers(tasks)
         self._waits = [len(earlier) for earlier in producers]
@@ -71,38 +75,52 @@ class _Pipeline:
         return held, [before + new for before, new in zip(held, firsts, strict=False)]
 
     def run(self) -> list[Task]:
-        tasks, order = self._tasks, []
-        ready_at, free_at, done = [0] * len(tasks), dict.fromkeys(Queue, 0), [False] * (len(tasks) + 1)
+        tasks, order, done = self._tasks, [], [False] * (len(self._tasks) + 1)
         successors = {previous: number for number, previous in enumerate(self._previous)}
-        ready = {
-            number for number, waits in enumerate(self._waits) if not waits and self._previous[number] < 0
-        }
+        for number, waits in enumerate(self._waits):
+            if not waits and self._previous[number] < 0:
+                self._offer(number)
         head = clock = 0
         while head < len(tasks):
-            choices = sorted((max(ready_at[n], free_at[tasks[n].layer.queue], clock), n) for n in ready)
-            start, number = next(choice for choice in choices if self._may_run(choice[1], head))
-            task = tasks[number]
-            order.append(task._replace(pace=start - clock))
+            start, number = self._earliest(clock, head)
+            layer, reads, write, blocks, cycles, _ = tasks[number]
+            order.append(Task(layer, reads, write, blocks, cycles, start - clock))
             clock, done[number] = start, True
-            free_at[task.layer.queue] = start + task.cycles
+            self._free_at[layer.queue] = start + cycles
             self._account(number)
-            ready.remove(number)
+            self._ready[layer.queue].remove(number)
             for later in self._readers[number]:
-                ready_at[later] = max(ready_at[later], start + task.cycles)
+                self._ready_at[later] = max(self._ready_at[later], start + cycles)
                 self._waits[later] -= 1
                 if not self._waits[later] and self._previous[later] < head:
-                    ready.add(later)
+                    self._offer(later)
             while done[head]:
                 if head in successors and not self._waits[successors[head]]:
-                    ready.add(successors[head])
+                    self._offer(successors[head])
                 head += 1
         return order
 
+    def _offer(self, number: int) -> None:
+        insort(self._ready[self._tasks[number].layer.queue], number)
+
+    def _earliest(self, clock: int, head: int) -> tuple[int, int]:
+        """When the next task starts, and its number. Of those that can start together, the first goes."""
+        best = (inf, head)
+        for queue, numbers in self._ready.items():
+            free = max(self._free_at[queue], clock)
+            for number in numbers:
+                if (free, number) > best:
+                    break
+                choice = (max(self._ready_at[number], free), number)
+                if choice < best and self._may_run(number, head):
+                    best = choice
+        return int(best[0]), best[1]
+
     def _may_run(self, number: int, head: int) -> bool:
-        new = sum(block.size for block in self._blocks[number] if block not in self._live)
-        if number == head or not new:
+        if number == head:
             return True
-        return self._live_words - self._held[head] + new + max(self._needed[head:number]) <= _ROOM
+        new = sum(block.size for block in self._blocks[number] if block not in self._live)
+        return not new or self._live_words - self._held[head] + new + max(self._needed[head:number]) <= _ROOM
 
     def _account(self, number: int) -> None:
         for block in self._blocks[number]:

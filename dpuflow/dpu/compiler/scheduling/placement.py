@@ -1,6 +1,6 @@
 """Turns tasks into commands. A command waits for those whose words or bytes it reads or overwrites."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from dpuflow.dpu.compiler.layers import Bank, Buffer, Copy, Elementwise, Load, Operand, Store, Table
 from dpuflow.dpu.compiler.ranges import common, shifted
@@ -9,15 +9,15 @@ from dpuflow.dpu.compiler.scheduling.chip import Chip
 from dpuflow.dpu.compiler.scheduling.commands import Command, Compute, TableLoad
 from dpuflow.dpu.compiler.scheduling.contents import Patch
 from dpuflow.dpu.compiler.scheduling.costs import compute_cycles, table_cycles
-from dpuflow.dpu.compiler.scheduling.tasks import Block, Task, Window, blocks_used
+from dpuflow.dpu.compiler.scheduling.tasks import Block, Task, Window
 from dpuflow.dpu.isa import Queue
 from dpuflow.dpu.target import BANK_DEPTH, Target
 
 
-def place(groups: Sequence[Sequence[Task]], target: Target) -> list[list[Command]]:
+def place(groups: Sequence[Sequence[Task]], target: Target) -> Iterator[list[Command]]:
     """The commands of each group, in an order in which they could run one by one."""
     placer = _Placer(Chip((task for tasks in groups for task in tasks), target), target)
-    return [placer.run(tasks) for tasks in groups]
+    return map(placer.run, groups)
 
 
 class _Placer:
@@ -40,7 +40,7 @@ class _Placer:
                 self._copy_through_ddr(task)
             else:
                 self._compute(task)
-            chip.finish(blocks_used(task))
+            chip.finish(task.blocks)
         return chip.commands[first:]
 
     def _compute(self, task: Task) -> None:

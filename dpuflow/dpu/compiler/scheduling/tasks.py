@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dpuflow.dpu.compiler.layers import Buffer, Layer, Load
+from dpuflow.dpu.compiler.layers import Buffer, Layer
 
 
 @dataclass(eq=False)
@@ -48,12 +48,8 @@ class Task(NamedTuple):
     reads: tuple[Access, ...]
     write: Access
     """For a Store, what it reads."""
+    blocks: tuple[Block, ...]
+    """All that it uses, once each. A Load uses none: its data moves only when a reader needs it."""
     cycles: int
     pace: float
     """How long after the task before it it starts."""
-
-
-def blocks_used(task: Task) -> list[Block]:
-    """A Load only notes where data lies; it moves when a reader needs it."""
-    accesses = () if isinstance(task.layer, Load) else (*task.reads, task.write)
-    return list(dict.fromkeys(block for access in accesses for block in access.blocks))
