@@ -78,7 +78,7 @@ def main(seconds, first="0", *kinds):
     lower_limits()
     signal.signal(signal.SIGPROF, stop)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
-    end = time.process_time() + float(seconds)
+    end = time.monotonic() + float(seconds)
     for seed in count(int(first)):
         kind = kinds[seed % len(kinds)]
         (folder := root / f"{kind}-{seed}").mkdir()  # After a crash, the newest folder holds its cause.
@@ -97,7 +97,7 @@ def main(seconds, first="0", *kinds):
                     print(f"{command[0]} {folder}: {result}", flush=True)
         if not is_new:
             shutil.rmtree(folder)
-        if time.process_time() > end:
+        if time.monotonic() > end:
             break
     for kind in kinds:
         print(kind, {status: tally[kind, status] for status in (0, 1, 2, "fault")})

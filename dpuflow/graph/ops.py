@@ -76,6 +76,12 @@ def _feature_map(shape: Shape) -> tuple[int, int, int]:
     return shape[1], shape[2], shape[3]
 
 
+def _for_each_channel(shape: Shape, *arrays: np.ndarray) -> Shape:
+    for size in {np.size(array) for array in arrays} - {1, *shape[-1:]}:
+        raise ValueError(f"has values for {size} channels, and gets the shape {shape}")
+    return shape
+
+
 def _slide(shape: Shape, window: Pair, stride: Pair, pad: Padding) -> Pair:
     height, width, _ = _feature_map(shape)
     spare = (height + pad.top + pad.bottom - window[0], width + pad.left + pad.right - window[1])
@@ -119,7 +125,11 @@ class Filter(Op):
     def is_depthwise(self) -> bool:
         return 1 < self.groups == self.in_channels == self.out_channels
 
-    def _check_channels(self, shape: Shape) -> None:
+    def _check(self, shape: Shape) -> None:
+        if self.weights.values.ndim != 4 or not self.weights.values.size:
+            raise ValueError(f"has weights of the shape {self.weights.values.shape}")
+        if min(*self.stride, *self.dilation, self.groups) < 1:
+            raise ValueError(f"has stride {self.stride}, dilation {self.dilation} and {self.groups} groups")
         if _feature_map(shape)[2] != self.in_channels:
             raise ValueError(f"has weights for {self.in_channels} input channels, and gets {shape[3]}")
         if self.out_channels % self.groups:
@@ -131,7 +141,7 @@ class Filter(Op):
 @dataclass(frozen=True, eq=False)
 class Conv(Filter):
     def shape(self, *inputs: Shape) -> Shape:
-        self._check_channels(inputs[0])
+        self._check(inputs[0])
         return (1, *_slide(inputs[0], self.window, self.stride, self.pad), self.out_channels)
 
     def macs(self, inputs: list[Shape], output: Shape) -> int:
@@ -141,6 +151,14 @@ class Conv(Filter):
 @dataclass(frozen=True, eq=False)
 class DeformConv(Conv):
     """Inputs: the map, a (dy, dx) pair per tap and offset group, and optionally a mask per tap and group."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        source, offsets, *masks = inputs
+        result, (groups, spare) = super().shape(source), divmod(offsets[-1], 2 * prod(self.kernel))
+        fits = offsets[:-1] == result[:3] and not spare and source[3] % groups == 0
+        if not fits or masks not in ([], [(*result[:3], offsets[3] // 2)]):
+            raise ValueError(f"makes the shape {result}, which its offsets or its mask do not fit")
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +170,7 @@ class TransposedConv(Filter):
 
     def shape(self, *inputs: Shape) -> Shape:
         (source,) = inputs
-        self._check_channels(source)
+        self._check(source)
         height = (source[1] - 1) * self.stride[0] + self.window[0] - self.pad.top - self.pad.bottom
         width = (source[2] - 1) * self.stride[1] + self.window[1] - self.pad.left - self.pad.right
         return 1, height, width, self.out_channels
@@ -198,6 +216,9 @@ class ScaleShift(Op):
     scale: np.ndarray
     shift: np.ndarray
 
+    def shape(self, *inputs: Shape) -> Shape:
+        return _for_each_channel(super().shape(*inputs), self.scale, self.shift)
+
 
 class Function(StrEnum):
     IDENTITY = auto()
@@ -230,6 +251,9 @@ class LeakyRelu(Op):
     """`slope` holds one value, or one per channel (PReLU)."""
 
     slope: np.ndarray
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return _for_each_channel(super().shape(*inputs), self.slope)
 
 
 @dataclass(frozen=True, eq=False)
@@ -290,6 +314,11 @@ class MatMul(Op):
 class Softmax(Op):
     axis: int
 
+    def shape(self, *inputs: Shape) -> Shape:
+        if not -len(inputs[0]) <= self.axis < len(inputs[0]):
+            raise ValueError(f"works along axis {self.axis}, and its input has {len(inputs[0])} axes")
+        return super().shape(*inputs)
+
 
 class Reduction(StrEnum):
     SUM = auto()
@@ -306,6 +335,8 @@ class Reduce(Op):
     axes: tuple[int, ...]
 
     def shape(self, *inputs: Shape) -> Shape:
+        if not self.axes or len(set(self.axes) & set(range(len(inputs[0])))) < len(self.axes):
+            raise ValueError(f"cannot reduce the axes {self.axes} of the shape {inputs[0]}")
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(inputs[0]))
 
 
@@ -314,7 +345,7 @@ class Concat(Op):
     axis: int = 3
 
     def shape(self, *inputs: Shape) -> Shape:
-        if len({(shape[: self.axis], shape[self.axis + 1 :]) for shape in inputs}) != 1:
+        if len({(len(shape), shape[: self.axis], shape[self.axis + 1 :]) for shape in inputs}) != 1:
             raise ValueError(f"cannot join the shapes {', '.join(map(str, inputs))} along axis {self.axis}")
         joined = sum(shape[self.axis] for shape in inputs)
         return (*inputs[0][: self.axis], joined, *inputs[0][self.axis + 1 :])
@@ -346,6 +377,11 @@ class Gather(Op):
 
     def shape(self, *inputs: Shape) -> Shape:
         (source,) = inputs
+        if (
+            self.axis < 0
+            or not -source[self.axis] <= min(self.indices) <= max(self.indices) < source[self.axis]
+        ):
+            raise ValueError(f"picks positions that axis {self.axis} of the shape {source} lacks")
         return (*source[: self.axis], len(self.indices), *source[self.axis + 1 :])
 
 
@@ -372,6 +408,8 @@ class Transpose(Op):
     order: tuple[int, ...]
 
     def shape(self, *inputs: Shape) -> Shape:
+        if sorted(self.order) != list(range(len(inputs[0]))):
+            raise ValueError(f"has the order {self.order}, and its input has {len(inputs[0])} axes")
         return tuple(inputs[0][axis] for axis in self.order)
 
 
@@ -417,7 +455,7 @@ class DepthToSpace(Op):
 
     def shape(self, *inputs: Shape) -> Shape:
         height, width, channels = _feature_map(inputs[0])
-        if channels % self.block**2:
+        if self.block < 1 or channels % self.block**2:
             raise ValueError(f"cannot spread {channels} channels over {self.block}x{self.block} blocks")
         return 1, height * self.block, width * self.block, channels // self.block**2
 
@@ -430,6 +468,6 @@ class SpaceToDepth(Op):
 
     def shape(self, *inputs: Shape) -> Shape:
         height, width, channels = _feature_map(inputs[0])
-        if height % self.block or width % self.block:
+        if self.block < 1 or height % self.block or width % self.block:
             raise ValueError(f"cannot cut a {width}x{height} map into {self.block}x{self.block} blocks")
         return 1, height // self.block, width // self.block, channels * self.block**2

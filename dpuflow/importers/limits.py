@@ -99,6 +99,9 @@ def _require_sound(op: ops.Op, inputs: tuple[Tensor, ...], shape: ops.Shape) -> 
             sides = op.size
         case ops.Pad():
             sides = tuple(abs(side) for amounts in op.amounts for side in amounts)
+            widest = zip(map(max, op.amounts), inputs[0].shape, strict=True)
+            if op.border is ops.Border.REFLECT and any(amount >= size for amount, size in widest):
+                raise Unsupported(f"reflects more than its input of the shape {inputs[0].shape} holds")
         case ops.ScaleShift() if np.isnan(op.shift).any() or not np.isfinite(op.scale).all():
             raise Unsupported("scales or shifts by NaN or infinity, as after a negative variance")
     if max(sides, default=0) > MAX_MAP_SIDE:

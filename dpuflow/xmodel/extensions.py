@@ -2,10 +2,10 @@
 
 import json
 from dataclasses import dataclass, fields
-from enum import Enum
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from dpuflow.graph import ops
 from dpuflow.xmodel.file import XirOp, Xmodel
@@ -68,12 +68,7 @@ def _restore(op: XirOp, name: str, kind: Any, value: Any) -> Any:
     if kind in (ops.Parameter, np.ndarray):
         array = np.frombuffer(op.attrs.get(name, bytes), "<f4").reshape(value)
         return ops.Parameter(array) if kind is ops.Parameter else array
-    if kind is ops.Padding:
-        return ops.Padding(*value)
-    if isinstance(kind, type) and issubclass(kind, Enum):
-        return kind(value)
-    return _tuples(value)
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise ValueError(f"its {name} is damaged") from error

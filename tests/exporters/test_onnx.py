@@ -14,6 +14,7 @@ from scipy import ndimage, special
 from dpuflow.exporters.onnx import FloatRunner, export_onnx
 from dpuflow.exporters.onnx.operators import lower
 from dpuflow.graph import GraphBuilder, ops
+from tests.test_graph import OPERATORS
 
 MAP = (1, 6, 8, 4)
 
@@ -207,9 +208,13 @@ def test_operator(name):
 
 
 def test_every_operator_has_a_form():
-    kinds = [kind for kind in vars(ops).values() if isinstance(kind, type) and issubclass(kind, ops.Op)]
-    lacking = {kind for kind in kinds if lower.dispatch(kind) is lower.dispatch(ops.Op)}
-    assert lacking == {ops.Op, ops.Filter, ops.Pool, ops.Const}
+    lacking = {kind for kind in OPERATORS if lower.dispatch(kind) is lower.dispatch(ops.Op)}
+    assert lacking == {ops.Const}, "write its ONNX form in dpuflow/exporters/onnx/operators.py"
+
+
+def test_every_operator_has_a_case():
+    tried = {type(case[0]) for case in CASES.values()}
+    assert OPERATORS - tried == {ops.Const, ops.DeformConv}, "add it to CASES, which tests its Caffe form too"
 
 
 @pytest.mark.parametrize("masked", [False, True])

@@ -42,12 +42,18 @@ def of_message(message, random):
         if not (places := list(_places(message))):
             return
         texts = [value for _, _, value in places if isinstance(value, str)]
-        numeric = [place for place in places if isinstance(place[2], int | float | bytes)]
+        numeric = [
+            place for place in places if isinstance(place[2], int | float | bytes) or _is_json(place[2])
+        ]
         holder, key, value = random.choice(numeric if numeric and random.random() < 0.6 else places)
         try:
             _change(holder, key, value, texts, random)
         except (ValueError, TypeError):  # The field cannot hold that.
             continue
+
+
+def _is_json(value):
+    return isinstance(value, str) and re.match(r"{.*\d", value)
 
 
 def _places(message):
@@ -84,6 +90,8 @@ def _other(value, texts, random):
         return random.choice((*NUMBERS, value + 1, value - 1, 2 * value, 2**40))
     if isinstance(value, float):
         return random.choice(FLOATS)
+    if _is_json(value):
+        return of_text(value.encode(), random).decode()
     if isinstance(value, str):
         return random.choice(texts if random.random() < 0.8 else TEXTS)
     kind, choices = random.choice([("<i8", NUMBERS), ("<f4", FLOATS)])

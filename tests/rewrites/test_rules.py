@@ -1,15 +1,19 @@
 """Every rule against ONNX Runtime, and the near misses that it must leave alone."""
 
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
+from dpuflow import rewrites
 from dpuflow.graph import ops
 from dpuflow.graph.ops import Act, Border, Padding, Reduction, Sampling
 from dpuflow.graph.ops import Function as F
 from dpuflow.partition import place
 from dpuflow.rewrites import legalize, simplify
+from dpuflow.rewrites.layer import Rule
 from dpuflow.rewrites.stages import RULES
 from tests.rewrites.graphs import B512, B4096, SAME, Net, difference, kinds
 
@@ -321,9 +325,15 @@ def test_another_rearrangement_is_not_taken_for_reorg():
     check(case, *legalize(case.graph(), B4096))
 
 
+def test_every_rule_is_in_a_phase():
+    modules = (import_module(f"dpuflow.rewrites.{found.name}") for found in iter_modules(rewrites.__path__))
+    written = {each.name for module in modules for each in vars(module).values() if isinstance(each, Rule)}
+    assert not written - {rule.name for rule in RULES}, "put it in a phase in dpuflow/rewrites/stages.py"
+
+
 def test_every_rule_has_a_case():
     rules = {rule.name for rule in RULES}
-    assert rules - {case.rule for case in SIMPLIFIED + LEGALIZED} == {"softmax_to_host"}
+    assert rules - {case.rule for case in SIMPLIFIED + LEGALIZED} == {"softmax_to_host"}, "add it above"
 
 
 def test_the_comparison_sees_a_wrong_slope():

@@ -6,7 +6,7 @@ from math import prod
 
 from dpuflow.graph import Tensor
 from dpuflow.graph.axes import Order, plain
-from dpuflow.graph.ops import Shape
+from dpuflow.graph.ops import Shape, Transpose
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class View:
         return channels_last(self.ndim) if self.lies_in(channels_last(self.ndim)) else self.order
 
     def transposed(self, axes: Sequence[int]) -> "View":
-        shape = tuple(self.shape[axis] for axis in axes)
+        shape = Transpose(tuple(axes)).shape(self.shape)
         return View(self.tensor, shape, tuple(axes.index(axis) for axis in self.order))
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from dpuflow.errors import InputError
@@ -11,6 +10,7 @@ from dpuflow.graph import Graph
 from dpuflow.graph.axes import NHWC, plain
 from dpuflow.importers.nchw.layout import View
 from dpuflow.importers.onnx.inputs import picture_inputs
+from dpuflow.importers.onnx.original import quiet_session
 
 MAX_BATCH = 64
 TOLERANCE = 1e-2  # float16 exports round every layer
@@ -32,12 +32,9 @@ def require_same_outputs(model: onnx.ModelProto, graph: Graph, inputs: dict[str,
         kind = tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
         values = random.random((batch, *inputs[declared.name].shape[1:]), np.float32)
         feed[declared.name] = (values * 255 if kind == np.uint8 else values).astype(kind)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
     refusal = InputError(f"{graph.name}: {batch_refusal(batch)}")
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        expected = session.run(graph.outputs, feed)
+        expected = quiet_session(model).run(graph.outputs, feed)
     except Exception as error:  # ONNX Runtime's errors have no common base.
         raise refusal from error
     given = FloatRunner(graph)(

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidGraph
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from dpuflow.errors import InputError
 from dpuflow.importers.limits import require_within_limit
+from dpuflow.importers.onnx.original import quiet_session
 
 TOLERANCE = 1e-2
 # Rounding may flip a comparison or a floor in a few places.
@@ -28,12 +28,8 @@ def require_faithful(program: Any, translation: onnx.ModelProto, name: str) -> N
     for shape in shapes:
         require_within_limit(shape)
     inputs = [random.random(shape, np.float32) for shape in shapes]
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
     try:
-        session = onnxruntime.InferenceSession(
-            translation.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
+        session = quiet_session(translation)
     except (NoKernel, InvalidGraph, Fail):  # It lacks some types that we read, such as float64 filters.
         return
     given = session.run(

@@ -128,10 +128,7 @@ def _reshape(site: Site) -> Tensor:
 
 
 def _transpose(site: Site) -> Tensor:
-    source, order = site.input(), site.attrs.get("order", tuple)
-    if sorted(order) != list(range(len(source.shape))):
-        raise ValueError(f"{order} is no order of its input's axes")
-    return site.add(ops.Transpose(order), source)
+    return site.add(ops.Transpose(site.attrs.get("order", tuple)), site.input())
 
 
 def _slice(site: Site) -> Tensor:

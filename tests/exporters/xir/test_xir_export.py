@@ -14,6 +14,7 @@ from dpuflow.xmodel import read_programs
 from dpuflow.xmodel.file import reading
 from tests import needs
 from tests.exporters.xir.graphs import dpu_host_dpu, every_dpu_operator, every_host_operator
+from tests.test_graph import OPERATORS
 from tests.xmodel.files import described, edited, first, message, vendor
 
 GRAPHS = [every_dpu_operator, every_host_operator, dpu_host_dpu]
@@ -115,3 +116,8 @@ def test_a_leaky_depthwise_is_spelt_as_the_convolution_that_amds_compiler_fuses(
     path.write_bytes(quantized_xmodel(every_dpu_operator()))
     with reading(path) as model:
         assert [op.source().type for op in model.ops.values() if op.type == "leaky-relu"] == ["conv2d"] * 2
+
+
+def test_every_operator_goes_through_a_file():
+    tried = {type(node.op) for make in (every_dpu_operator, every_host_operator) for node in make().nodes}
+    assert not OPERATORS - tried, "add it to every_host_operator in tests/exporters/xir/graphs.py"
