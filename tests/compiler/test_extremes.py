@@ -12,6 +12,7 @@ from dpuflow.dpu.compiler.lowering import filters
 from dpuflow.dpu.isa import Opcode
 from dpuflow.dpu.target import Target
 from dpuflow.dpu.timing import reference_cost
+from dpuflow.errors import InputError
 from dpuflow.graph import ops
 from tests.compiler.random_graphs import B4096, Net, random_target
 
@@ -109,3 +110,32 @@ def test_parameters_are_loaded_in_long_pixels_as_amd_does():
     loads = instructions(net.finish(net.conv(net.input(4, 4, 256), 16)), Opcode.LOAD)
     weights = loads[loads["bank_id"] == B4096.feature_banks]
     assert weights["channel"].min() >= 256
+
+
+@pytest.mark.parametrize("shape", [(2048, 2048, 128), (2**28, 1, 1)], ids=["dense", "tall"])
+def test_a_program_that_would_outlast_the_boards_timeout_is_refused(shape):
+    net = Net()
+    tensor = net.input(*shape)
+    for _ in range(12):
+        tensor = net.conv(tensor, shape[2], pad=ops.Padding(1, 1, 1, 1))
+    with pytest.raises(InputError, match=r"billion cycles a frame on a B4096\. The limit is 3 billion"):
+        compile_graph(net.finish(tensor), B4096)
+
+
+def test_outputs_past_the_dpus_addresses_are_refused():
+    net = Net()
+    source = net.input(64, 1024, 4096)
+    graph = net.finish(*(net.add(ops.Unary(ops.Function.RELU), source) for _ in range(3)))
+    with pytest.raises(InputError, match="needs 768 MiB for its outputs, and the DPU can address 512"):
+        compile_graph(graph, B4096, plain=True)
+
+
+def test_long_work_is_counted():
+    net, seen = Net(), []
+    graph = net.finish(net.conv(net.input(*MAP[1:]), 16))
+    compile_graph(graph, B4096, progress=lambda *report: seen.append(report))
+    assert {task for task, done, total in seen if done == total} == {
+        "Tiling",
+        "Scheduling",
+        "Writing instructions",
+    }

@@ -4,17 +4,20 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dpuflow.dpu.compiler.addresses import lay_out
+from dpuflow.dpu.compiler.addresses import lay_out, require_addressable
 from dpuflow.dpu.compiler.emission import emit
 from dpuflow.dpu.compiler.handshake import synchronise
 from dpuflow.dpu.compiler.lowering import lower
 from dpuflow.dpu.compiler.search import best_schedule, plain_schedule
+from dpuflow.dpu.compiler.size import require_compilable
 from dpuflow.dpu.limits import refusal
 from dpuflow.dpu.program import Port, Program
 from dpuflow.dpu.target import Target
 from dpuflow.errors import InputError
 from dpuflow.graph import Graph
 from dpuflow.progress import Progress, silent
+
+__all__ = ["compile_graph", "require_compilable"]
 
 
 @contextmanager
@@ -37,9 +40,11 @@ def compile_graph(graph: Graph, target: Target, plain: bool = False, progress: P
     for node in graph.nodes:
         if reason := refusal(node, graph, target):
             raise InputError(f"{graph.name}: layer '{node.origin}' cannot run on {target.name}: {reason}")
+    require_compilable(graph, target)
     network = lower(graph, target, balance=not plain)
     steps = synchronise(plain_schedule(network) if plain else best_schedule(network, progress))
     layout = lay_out(steps, (*network.inputs.values(), *network.outputs.values()))
+    require_addressable(layout, graph.name)
     code, origins = emit(steps, layout.addresses, target, progress)
     inputs, outputs = (
         tuple(Port(tensor, int(storage.area), layout.addresses[storage]) for tensor, storage in ports.items())

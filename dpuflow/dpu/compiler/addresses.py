@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from dpuflow.dpu import isa
 from dpuflow.dpu.compiler.ddr import Area, Storage
 from dpuflow.dpu.compiler.handshake import Step
 from dpuflow.dpu.compiler.scheduling.commands import TableLoad, Transfer
 from dpuflow.dpu.isa import Queue
 from dpuflow.dpu.program import Segment, SegmentKind
+from dpuflow.errors import InputError
 
+_LARGEST_SEGMENT = isa.largest(isa.Opcode.LOAD, "ddr_addr") + 1
 _ALIGNMENT = 64
 """Also the margin around the inputs, into which a LOAD of overlapping pixels may reach."""
 
@@ -38,6 +41,15 @@ def lay_out(steps: Sequence[Step], ports: Iterable[Storage]) -> Layout:
         Area.OUTPUTS: Segment(SegmentKind.INTERFACE, ends[Area.OUTPUTS]),
     }
     return Layout(addresses | shared, {int(area): segment for area, segment in segments.items()})
+
+
+def require_addressable(layout: Layout, name: str) -> None:
+    for area in Area:
+        if (size := layout.segments[area].size) > _LARGEST_SEGMENT:
+            raise InputError(
+                f"{name}: needs {size / 2**20:,.0f} MiB for its {area.name.lower()}, "
+                f"and the DPU can address {_LARGEST_SEGMENT // 2**20}"
+            )
 
 
 def _aligned(size: int) -> int:

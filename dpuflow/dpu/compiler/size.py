@@ -1,0 +1,26 @@
+"""Refuses, from shapes alone, a network whose program would take too long to compile or to run."""
+
+from dpuflow.dpu.target import Target
+from dpuflow.errors import InputError
+from dpuflow.graph import Graph, Node, ops
+
+MOST_CYCLES = 3_000_000_000
+"""VART's timeout, at 300 MHz. The time and memory of compiling grow with the cycles."""
+_SHORTEST_ROW = 64
+"""However narrow a row is, it takes instructions of its own."""
+
+
+def require_compilable(graph: Graph, target: Target) -> None:
+    cycles = sum(_rough_cycles(node, graph, target) for node in graph.nodes if node.host_reason is None)
+    if cycles > MOST_CYCLES:
+        raise InputError(
+            f"{graph.name}: would take about {cycles / 1e9:,.1f} billion cycles a frame on a {target.size}. "
+            f"The limit is {MOST_CYCLES / 1e9:g} billion, or 10 s at 300 MHz. Give a smaller input size"
+        )
+
+
+def _rough_cycles(node: Node, graph: Graph, target: Target) -> int:
+    height, width, channels = (1, 1, 1, *node.output.shape)[-3:]
+    is_dense = isinstance(node.op, ops.Filter) and not node.op.is_depthwise
+    lanes = target.conv_rows * target.word_bytes ** (1 + is_dense)
+    return max(graph.macs(node) // lanes, height * max(width * target.words(channels), _SHORTEST_ROW))
