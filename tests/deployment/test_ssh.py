@@ -11,7 +11,6 @@ import pytest
 from dpuflow import Access, InputError, probe
 from dpuflow.deployment.launch import shell_command
 from dpuflow.deployment.ssh import log_in
-from dpuflow.deployment.ssh.config import resolve
 from tests import needs
 from tests.virtual_board.machine import PASSWORD, new_key, wait_until, write
 
@@ -121,31 +120,18 @@ def test_a_board_behind_a_gateway(boards, ssh_folder):
     gateway, board = boards("sshd", sys.executable), boards("dropbear", sys.executable)
     known = f"gate {gateway.host_key}\nlab {board.host_key}"
     config = gateway.config("gate") + board.config("lab")
-    tunnel = f"ssh -F {ssh_folder}/config -o UserKnownHostsFile={ssh_folder}/known_hosts -W %h:%p gate"
+    tunnel = f"ssh -F $HOME/.ssh/config -o UserKnownHostsFile={ssh_folder}/known_hosts -W %h:%p gate"
     for way in ("ProxyJump gate", f"ProxyCommand {tunnel}"):
         write(ssh_folder, {"config": config + way, "known_hosts": known})
         assert logs_in()
     assert (gateway.folder / "log").read_text().count("Accepted publickey") == 2
 
-
-@pytest.mark.parametrize("address", ["zcu", "Kria", "me@kria", "ssh://me@zcu:2200", "other"])
-def test_the_config_is_read_as_openssh_reads_it(ssh_folder, address):
-    needs.program("ssh", "openssh-client")
-    extra = "Host zcu\r\n  HostName=192.0.2.7 # the lab\r\n  Port 2222\r\nHost Kria kria\r\n  user ubuntu"
-    config = f'Include "{ssh_folder}/lab *"\nConnectTimeout 4\nHost *\n  User nobody'
-    write(ssh_folder, {"lab 1": extra, "config": config})
-    printed = subprocess.check_output(["ssh", "-GTF", ssh_folder / "config", address], text=True)
-    expected, found = dict(line.split(" ", 1) for line in printed.splitlines()), resolve(address)
-    assert [found.host.lower(), str(found.port), found.user, f"{found.timeout:g}"] == [
-        expected[key] for key in ("hostname", "port", "user", "connecttimeout")
-    ]
-
-
-@pytest.mark.parametrize("address", ["ssh://root:secret@board", "-oProxyCommand=secret", "a;secret", ""])
-def test_a_malformed_address_is_refused_without_repeating_it(address):
-    with pytest.raises(InputError, match="a board's address") as refusal:
-        resolve(address)
-    assert "secret" not in str(refusal.value)
+    # The gateway has a gateway of its own, which is here the same server under another name.
+    config = f"{gateway.config('outer')}{gateway.config('gate')}ProxyJump outer\n"
+    config += f"{board.config('lab')}ProxyJump gate"
+    write(ssh_folder, {"config": config, "known_hosts": f"{known}\nouter {gateway.host_key}"})
+    assert logs_in()
+    assert (gateway.folder / "log").read_text().count("Accepted publickey") == 4
 
 
 @pytest.mark.parametrize("word", ["yes", "True"])

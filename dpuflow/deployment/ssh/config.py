@@ -4,22 +4,22 @@ import getpass
 import os
 import re
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
-from glob import glob
+from difflib import get_close_matches
 from pathlib import Path
 
 from paramiko import SSHConfig, SSHException
 
+from dpuflow.deployment.access import LOCAL
+from dpuflow.deployment.ssh.config_file import config_lines
 from dpuflow.errors import InputError
-from dpuflow.settings import read_text
 
 _ADDRESS = re.compile(
     r"(?:ssh://)?(?:(?P<user>\w[\w.@-]*)@)?(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<host>\w[\w.-]*))(?::(?P<port>\d{1,5}))?/?"
 )
-_SETTING = re.compile(r"\s*(\w+)[\s=]+(.*)")
 _USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
-_DEEPEST_INCLUDE = 16
+_USUAL_TIMEOUT = 15
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _SYNONYMS = {"true": "yes", "false": "no", "off": "no"}
 
 
@@ -37,6 +37,8 @@ class Destination:
     timeout: float
     proxy_command: str | None
     jumps: list[str]
+    near_alias: str | None
+    """What was probably meant, if no host has the name that was typed."""
 
 
 def resolve(address: str) -> Destination:
@@ -49,46 +51,60 @@ def resolve(address: str) -> Destination:
         )
     name, path = given["ipv6"] or given["host"], Path.home() / ".ssh" / "config"
     typed = [f"{key} {given[key]}" for key in ("user", "port") if given[key]]
+    lines = list(config_lines(path))
     try:
-        own = SSHConfig.from_text("\n".join([*typed, *_lines(path)])).lookup(name)
-        port, timeout = int(own.get("port", 22)), float(own.get("connecttimeout", 15))
-        known_hosts = shlex.split(own.get("userknownhostsfile", "~/.ssh/known_hosts"))
+        own = SSHConfig.from_text("\n".join([*typed, *lines])).lookup(name)
+        port, timeout = int(own.get("port", 22)), _seconds(own.get("connecttimeout", "none"))
     except (SSHException, ValueError, ImportError) as error:
         raise InputError(f"{path}: {error}") from error
     if not 0 < port < 1 << 16:
         raise InputError(f"{name}: there is no port {port}")
-    host, jumps = own["hostname"], own.get("proxyjump", "none")
-    strictness = own.get("stricthostkeychecking", "ask").lower()
+    host, user = own["hostname"], own.get("user") or getpass.getuser()
+    # Of the two ways through a gateway, the first in the file counts.
+    proxy = next(({key: own[key]} for key in own if key in ("proxyjump", "proxycommand")), {})
+    jumps, strictness = proxy.get("proxyjump", "none"), own.get("stricthostkeychecking", "ask").lower()
+    tokens = {
+        "d": Path.home(),
+        "h": host,
+        "k": own.get("hostkeyalias", name),
+        "n": name,
+        "p": port,
+        "r": user,
+    }
+    known_hosts = shlex.split(own.get("userknownhostsfile", "~/.ssh/known_hosts"))
     return Destination(
         host,
         port,
-        own.get("user") or getpass.getuser(),
+        user,
         own.get("hostkeyalias", host if port == 22 else f"[{host}]:{port}").lower(),
-        [Path(os.devnull if file == "none" else file).expanduser() for file in known_hosts],
+        [
+            _file(re.sub("%(.)", lambda token: str(tokens.get(token[1], token[1])), own))
+            for own in known_hosts
+        ],
         _SYNONYMS.get(strictness, strictness),
-        [Path(file).expanduser() for file in own.get("identityfile", _USUAL_KEYS)],
+        [_file(file) for file in own.get("identityfile", _USUAL_KEYS)],
         own.get("identitiesonly", "no").lower() in ("yes", "true"),
         timeout,
-        own.get("proxycommand"),
+        proxy.get("proxycommand"),
         [] if jumps.lower() == "none" else jumps.split(","),
+        _near_alias(name, lines) if host == name else None,
     )
 
 
-def _lines(path: Path, block: str = "Host *", depth: int = 0) -> Iterator[str]:
-    """With what paramiko lacks done here: Include, and comments after a value."""
-    if depth > _DEEPEST_INCLUDE:
-        raise InputError(f"{path}: includes itself")
-    for line in read_text(path).splitlines() if path.is_file() else []:
-        setting = _SETTING.match(line)
-        if not setting:
-            continue
-        key, value = setting[1].lower(), setting[2]
-        value = value if key == "proxycommand" else re.sub(r"\s+#[^\"]*$", "", value)
-        if key != "include":
-            block = f"{key} {value}" if key in ("host", "match") else block
-            yield f"{key} {value}"
-            continue
-        for pattern in shlex.split(value):
-            for included in sorted(glob(str(Path.home() / ".ssh" / Path(pattern).expanduser()))):  # noqa: PTH207
-                yield from _lines(Path(included), block, depth + 1)
-                yield block  # The included file's last block ends with it.
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"none|(\d{1,5}[smh]?){1,3}", text.lower()):
+        raise ValueError(f"ConnectTimeout takes a time such as 10 or 1m30s, and not '{text}'")
+    parts = re.findall(r"(\d+)([smh]?)", text.lower())
+    return min(sum(int(count) * _UNITS[unit] for count, unit in parts), 86400) or _USUAL_TIMEOUT
+
+
+def _file(name: str) -> Path:
+    return Path(os.devnull if name == "none" else os.path.expanduser(os.path.expandvars(name)))  # noqa: PTH111
+
+
+def _near_alias(name: str, lines: list[str]) -> str | None:
+    aliases = [alias for line in lines if line.startswith("host ") for alias in line.split()[1:]]
+    known = {
+        alias.lower(): alias for alias in (LOCAL, *aliases) if _ADDRESS.fullmatch(alias) and alias != name
+    }
+    return next((known[own] for own in get_close_matches(name.lower(), known, n=1)), None)

@@ -1,6 +1,7 @@
 """Connects, checks the host key, and then tries keys, the agent and a password."""
 
 import logging
+import shlex
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
@@ -35,9 +36,16 @@ class Login:
 def log_in(address: str, access: Access, stack: ExitStack) -> Login:
     """`stack` gets all that must be closed afterwards."""
     destination, through = resolve(address), None
-    for jump in destination.jumps:
-        through = _log_in(resolve(jump), through, replace(access, host_key=None), stack).transport
+    for gateway in _gateways(destination, {address}):
+        through = _log_in(gateway, through, replace(access, host_key=None), stack).transport
     return _log_in(destination, through, access, stack)
+
+
+def _gateways(destination: Destination, passed: set[str]) -> list[Destination]:
+    """As in OpenSSH, the first of a list is reached by its own ProxyJump."""
+    jumps = [jump for jump in destination.jumps if jump not in passed]
+    gateways = [resolve(jump) for jump in jumps]
+    return [*_gateways(gateways[0], {*passed, *jumps}), *gateways] if gateways else []
 
 
 def _log_in(destination: Destination, through: Transport | None, access: Access, stack: ExitStack) -> Login:
@@ -53,8 +61,10 @@ def _log_in(destination: Destination, through: Transport | None, access: Access,
         transport.start_client(timeout=destination.timeout)
         require_trusted(destination, transport.get_remote_server_key(), access)
         return Login(transport, _authenticate(transport, destination, access))
-    except (OSError, EOFError, SSHException) as error:
+    except (OSError, EOFError, SSHException, UnicodeError) as error:
         cause = printable(getattr(error, "strerror", None) or str(error)) or "it closed the connection"
+        if isinstance(error, socket.gaierror) and destination.near_alias:
+            cause += f". Did you mean '{destination.near_alias}'?"
         if isinstance(error, IncompatiblePeer):
             cause += (
                 ". Its SSH server may sign only with SHA-1, as dropbear before 2020 does with an RSA key. "
@@ -68,7 +78,7 @@ def _dial(destination: Destination, through: Transport | None) -> Any:
     if through:
         return through.open_channel("direct-tcpip", address, ("", 0), timeout=destination.timeout)
     if destination.proxy_command:
-        return paramiko.ProxyCommand(destination.proxy_command)
+        return paramiko.ProxyCommand(shlex.join(["sh", "-c", f"exec {destination.proxy_command}"]))
     connection = socket.create_connection(address, destination.timeout)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection
