@@ -34,6 +34,7 @@ class Cells:
         self.records: dict[Cell, CellRecord] = {cell: cell.record() for cell in cells}
         self.scheduler = Scheduler()
         self._started: dict[str, set[Future]] = {"builds": set(), "evaluations": set(), "benchmarks": set()}
+        self._ended: dict[str, set[Future]] = {kind: set() for kind in self._started}
         self._store, self._lab, self._finished = store, lab, 0
         self._artefacts = Artefacts(store, digests, workers, lab.show)
         self._outcomes = Outcomes(store, digests, workers)
@@ -70,13 +71,13 @@ class Cells:
         future = self.scheduler.once((kind, path), lane, work, path, *arguments)
         if future not in self._started[kind]:
             self._started[kind].add(future)
+            future.add_done_callback(self._ended[kind].add)
             future.add_done_callback(lambda _: self._show(kind))
             self._show(kind)
         return future
 
     def _show(self, kind: str) -> None:
-        started = self._started[kind].copy()  # lanes call this while the set grows
-        self._lab.show(kind.capitalize(), sum(own.done() for own in started), len(started))
+        self._lab.show(kind.capitalize(), len(self._ended[kind]), len(self._started[kind]))
 
     def _steps(self, cell: Cell) -> Steps:
         once, outcomes, data = self.scheduler.once, self._outcomes, cell.subject.data

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 Steps = Generator[Future, Any, None]
@@ -19,9 +20,11 @@ class Scheduler:
     def __init__(self) -> None:
         self._lanes: dict[Lane, ThreadPoolExecutor] = {}
         self._futures: dict[Hashable, Future] = {}
-        self._host_work: list[Future] = []
+        self._host_work: set[Future] = set()
+        self._finished = SimpleQueue[Future]()
         self.quiet: Future = Future()
         """Done once only boards have work left, so that this machine can be measured undisturbed."""
+        self.quiet.add_done_callback(self._finished.put)
 
     def once(self, key: Hashable, lane: Lane, work: Callable[..., object], *arguments: object) -> Future:
         """All who ask with one key share one run, and its failure."""
@@ -29,7 +32,9 @@ class Scheduler:
             if lane not in self._lanes:
                 self._lanes[lane] = ThreadPoolExecutor(lane.width)
             self._futures[key] = future = self._lanes[lane].submit(work, *arguments)
-            self._host_work += [] if lane.is_board else [future]
+            if not lane.is_board:
+                self._host_work.add(future)
+            future.add_done_callback(self._finished.put)
         return self._futures[key]
 
     def run(self, cells: Iterable[Steps]) -> None:
@@ -37,16 +42,12 @@ class Scheduler:
         for cell in cells:
             waiting[next(cell)].append(cell)
         while waiting:
-            busy = [future for future in self._host_work if not future.done()]
-            ready = [future for future in waiting if future.done()]
-            if not (ready or busy or self.quiet.done()):
+            if not (self._host_work or self.quiet.done()):
                 self.quiet.set_result(None)
-            elif not ready:
-                wait([*waiting, *busy], return_when=FIRST_COMPLETED)
-            for future in ready:
-                for cell in waiting.pop(future):
-                    if following := _resumed(cell, future):
-                        waiting[following].append(cell)
+            self._host_work.discard(finished := self._finished.get())
+            for cell in waiting.pop(finished, ()):
+                if awaited := _resumed(cell, finished):
+                    waiting[awaited].append(cell)
 
     def close(self, stop: Callable[[], None]) -> None:
         """`stop` makes the jobs that are under way end soon."""
@@ -58,7 +59,10 @@ class Scheduler:
 
 
 def _resumed(cell: Steps, future: Future) -> Future | None:
+    """Takes a cell as far as it can go. Gives what it waits for then, unless it has ended."""
     try:
-        return cell.throw(error) if (error := future.exception()) else cell.send(future.result())
+        while future.done():
+            future = cell.throw(error) if (error := future.exception()) else cell.send(future.result())
     except StopIteration:
         return None
+    return future
