@@ -27,8 +27,8 @@ def command(
     """Tells what a board is, and whether it is ready to run a build."""
     from dpuflow.deployment import probe
 
-    with terminal(overlay=overlay, profile=board, sudo=sudo, host_key=host_key) as (access, _):
-        found = probe(host, access)
+    with terminal(overlay=overlay, profile=board, sudo=sudo, host_key=host_key) as (access, progress):
+        found = probe(host, access, progress)
     if as_json:
         print_json(found.model_dump(mode="json") | {"ready": not found.problems})
     else:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dpuflow.cli.console import Json, print_json
+from dpuflow.cli.console import Json, print_json, progress_bars
 
 if TYPE_CHECKING:
     from dpuflow.report import Report
@@ -25,7 +25,8 @@ def command(
     """Compares results in one HTML page that works offline, with the same numbers as CSV and Markdown."""
     from dpuflow.report import write_report
 
-    report = write_report(sources, output, images=images, title=title)
+    with progress_bars() as progress:
+        report = write_report(sources, output, images=images, title=title, progress=progress)
     if as_json:
         print_json(described(report))
     else:

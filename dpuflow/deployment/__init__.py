@@ -2,7 +2,8 @@
 
 from dpuflow.deployment.access import Access, BoardFault
 from dpuflow.deployment.benchmarking import Incomplete, Interrupted, bench
-from dpuflow.deployment.deploying import deploy, open_on_board, write_package
+from dpuflow.deployment.deploying import deploy, write_package
+from dpuflow.deployment.predicting import open_on_board
 from dpuflow.deployment.probing import Probe, probe
 
 __all__ = [

@@ -8,6 +8,8 @@ from dpuflow.errors import DpuflowError
 from dpuflow.results import Fault
 
 LOCAL = "local"
+LONGEST_WAIT = 600
+"""Seconds for one step of a board that is alive."""
 
 
 @dataclass(frozen=True)

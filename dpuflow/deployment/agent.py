@@ -1,8 +1,6 @@
 """The host's end of the link to an agent: every failure becomes an error that names its cause."""
 
 import queue
-import re
-import signal
 import socket
 import threading
 import time
@@ -11,15 +9,16 @@ from contextlib import suppress
 from typing import TypeVar
 
 from dpuflow_remote.agent.wire import pack, receive
-from dpuflow_remote.system import wrong_dpu
 
-from dpuflow.deployment import messages
-from dpuflow.deployment.access import BoardFault
+from dpuflow.deployment import failures, messages
+from dpuflow.deployment.access import LONGEST_WAIT, BoardFault
 from dpuflow.deployment.launch import Link
-from dpuflow.errors import CheckFailed, DpuflowError, InputError
+from dpuflow.errors import DpuflowError
 
 Expected = TypeVar("Expected", bound=messages.Said)
-LONGEST_WAIT = 600
+_LONGEST_HEADER = 1 << 20
+_UNASKED_MESSAGE, _UNASKED_PER_SECOND, _GRACE_SECONDS = 10, 200, 30
+"""Counted in power samples. An agent sends 40 a second, and three messages."""
 
 
 class Agent:
@@ -29,11 +28,16 @@ class Agent:
         self.host = host
         self.on_samples: Callable[[messages.Samples], None] = lambda samples: None
         self._link, self._patience, self._sever = link, patience, sever
-        self._inbox: queue.Queue[tuple[messages.Said, bytes] | DpuflowError] = queue.Queue(16)
+        self._inbox: queue.Queue[tuple[messages.Said, bytes] | DpuflowError] = queue.Queue(4)
         self._sending, self._closing = threading.Lock(), threading.Event()
         self._ended = False
+        self._more_header = self._longest_payload = 0
         threading.Thread(target=self._listen, daemon=True).start()
         threading.Thread(target=self._keep_alive, daemon=True).start()
+
+    def allow(self, header: int = 0, payload: int = 0) -> None:
+        """Sets how many bytes the answers to the next request may have, beside a short header."""
+        self._more_header, self._longest_payload = header, payload
 
     def send(self, kind: str, payload: bytes = b"", **fields: object) -> None:
         try:
@@ -49,7 +53,7 @@ class Agent:
                 if isinstance(said, kinds):
                     return said, payload
                 if not isinstance(said, messages.Samples):
-                    raise self._failure(said)
+                    raise failures.failure(self.host, said)
                 self.on_samples(said)
         raise BoardFault("board", f"{self.host}: has made no progress for {wait:g} s")
 
@@ -59,10 +63,10 @@ class Agent:
     def raise_pending(self) -> None:
         """For times when only a failure can come."""
         if not self._inbox.empty():
-            self.expect()
+            self.expect(wait=self._patience)
 
     def nonsense(self, cause: str) -> BoardFault:
-        return BoardFault("board", f"{self.host}: sent an answer that makes no sense: {cause}")
+        return failures.nonsense(self.host, cause)
 
     def close(self) -> DpuflowError | None:
         """Returns once the board has cleaned up, with the error if that failed."""
@@ -73,7 +77,7 @@ class Agent:
         with suppress(queue.Empty, DpuflowError):
             while not self._ended and (left := deadline - time.monotonic()) > 0:
                 if isinstance(said := self._next(left)[0], messages.Error):
-                    failure = self._failure(said)
+                    failure = failures.failure(self.host, said)
         return failure
 
     def _next(self, wait: float) -> tuple[messages.Said, bytes]:
@@ -92,12 +96,12 @@ class Agent:
             while not self._closing.wait(self._patience / 10):
                 self._write(pack({"kind": "ping"}))
 
+    def _fits(self, header: int, payload: int) -> bool:
+        return header <= _LONGEST_HEADER + self._more_header and payload <= self._longest_payload
+
     def _listen(self) -> None:
         try:
-            while True:
-                message, payload = receive(self._link.recv)
-                if message["kind"] != "ping":
-                    self._inbox.put((messages.KINDS[message["kind"]].model_validate(message), payload))
+            self._hear()
         except TimeoutError:
             self._sever()
             cause = (
@@ -107,37 +111,16 @@ class Agent:
         except (OSError, EOFError):
             self._inbox.put(BoardFault("link", f"{self.host}: the link dropped"))
         except (ValueError, KeyError, RecursionError):
-            self._inbox.put(self.nonsense("it is not in dpuflow's format"))
+            self._inbox.put(self.nonsense("it is not in dpuflow's format, or longer than it can be"))
 
-    def _failure(self, said: messages.Said) -> DpuflowError:
-        match said:
-            case messages.Error(fault="refused"):
-                return InputError(f"{self.host}: {said.message}")
-            case messages.Error(fault="mismatch"):
-                return CheckFailed(f"{self.host}: {said.message}")
-            case messages.Error(fault="busy" | "disk_full" | "board" as fault):
-                return BoardFault(fault, f"{self.host}: {said.message}")
-            case messages.Died():
-                return _cause_of_death(self.host, said)
-            case messages.Bye():
-                return BoardFault("link", f"{self.host}: the agent was stopped, or heard nothing from here")
-        return self.nonsense(f"'{type(said).__name__.lower()}' came out of turn")
-
-
-def _cause_of_death(host: str, died: messages.Died) -> DpuflowError:
-    if found := re.search(r"model_fingerprint (0x\w+).*?dpu_fingerprint (0x\w+)", died.log, re.DOTALL):
-        return CheckFailed(f"{host}: {wrong_dpu(found[1], found[2])}")
-    if "No space left on device" in died.log:
-        return BoardFault("disk_full", f"{host}: the disk is full")
-    if found := re.search(r"(dpu|cu) timeout!.*", died.log):
-        return BoardFault(
-            "aborted",
-            f"{host}: the DPU timed out, and VART aborted the runner ({found[0]}). The DPU may hang until it "
-            "is loaded again or the board restarts",
-        )
-    if missing := re.search(r"No module named '(numpy|cv2)'", died.log):
-        return InputError(f"{host}: its python3 lacks {missing[1]}; the runtime needs NumPy and OpenCV")
-    how = f"status {died.status}" if died.status >= 0 else f"the signal '{signal.strsignal(-died.status)}'"
-    hint = ", as when memory runs out" if died.status == -signal.SIGKILL else ""
-    words = "\n".join(died.log.splitlines()[-12:])
-    return BoardFault("aborted", f"{host}: the runner ended with {how}{hint}.\n{words}".strip())
+    def _hear(self) -> None:
+        """Only pings and samples come unasked, and a board that sends them without end is left."""
+        start, unasked = time.monotonic(), 0
+        while unasked <= _UNASKED_PER_SECOND * (time.monotonic() - start + _GRACE_SECONDS):
+            message, payload = receive(self._link.recv, self._fits)
+            said = messages.KINDS[message["kind"]].model_validate(message)
+            if isinstance(said, messages.Ping | messages.Samples):
+                unasked += _UNASKED_MESSAGE + len(getattr(said, "watts", ()))
+            if not isinstance(said, messages.Ping):
+                self._inbox.put((said, payload))
+        self._inbox.put(self.nonsense("it sends far more than its sensors can give"))

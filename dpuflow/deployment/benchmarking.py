@@ -2,23 +2,25 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 
 from dpuflow_remote.boxes import Thresholds
 
 from dpuflow.build import Build
-from dpuflow.deployment.access import USUAL_ACCESS, Access, BoardFault
+from dpuflow.deployment.access import LOCAL, USUAL_ACCESS, Access, BoardFault
 from dpuflow.deployment.data import read_images
 from dpuflow.deployment.deploying import as_build
+from dpuflow.deployment.findings import result_of
+from dpuflow.deployment.opening import open_session, sole_use_of_this_machine
 from dpuflow.deployment.recording import Recording
-from dpuflow.deployment.session import open_session
 from dpuflow.errors import DpuflowError, InputError
 from dpuflow.evaluation.accuracy import FOR_SCORING
 from dpuflow.evaluation.outputs import check_detections_file
 from dpuflow.evaluation.tasks import task_of
 from dpuflow.folders import check_replaceable_file, writing
-from dpuflow.progress import Progress, silent
+from dpuflow.progress import Progress, silent, step
 from dpuflow.results import FORMAT, Problem, Result
 
 MOST_STREAMS = 64
@@ -68,23 +70,12 @@ def bench(
             raise InputError(f"{output}: cannot hold both the result and the detections")
         if not labels:
             raise InputError("detections are written under the ids of the labels, so they need --labels")
-    recording = Recording(
-        build, plan, on, read_images(images, labels, plan), list(dict.fromkeys(streams)), thresholds
-    )
-    try:
-        with open_session(on, access, build, progress) as session:
-            recording.record(session, threads)
-        problem = _unreadable(sorted(recording.unreadable))
-    except BoardFault as error:
-        problem = Problem(fault=error.fault, message=str(error))
-    except DpuflowError as error:
-        # A refusal in a later pass, as for a batch that does not fit, must not cost the earlier ones.
-        if not recording.has_frames:
-            raise
-        problem = Problem(fault="refused" if isinstance(error, InputError) else "board", message=str(error))
-    except KeyboardInterrupt:
-        problem = Problem(fault="interrupted", message="interrupted by Ctrl-C")
-    result = recording.result(problem, access.max_performance)
+    with sole_use_of_this_machine(progress) if on == LOCAL else nullcontext():
+        pictures = read_images(images, labels, plan, progress)
+        recording = Recording(build, plan, on, pictures, list(dict.fromkeys(streams)), thresholds)
+        problem = _record(recording, threads, access, progress)
+        with step(progress if labels and not problem else silent, "Scoring"):
+            result = result_of(recording, problem, access.max_performance)
     saved = _save(result, Path(output)) if output else None
     if problem:
         message = problem.message + (
@@ -95,6 +86,22 @@ def bench(
         with writing(Path(detections)) as scratch:
             scratch.write_text(as_text(scored[0], scored[2]), encoding="utf-8")
     return result
+
+
+def _record(recording: Recording, threads: int | None, access: Access, progress: Progress) -> Problem | None:
+    try:
+        with open_session(recording.host, access, recording.build, progress) as session:
+            recording.record(session, threads)
+    except BoardFault as error:
+        return Problem(fault=error.fault, message=str(error))
+    except DpuflowError as error:
+        # A refusal in a later pass, as for a batch that does not fit, must not cost the earlier ones.
+        if not recording.has_frames:
+            raise
+        return Problem(fault="refused" if isinstance(error, InputError) else "board", message=str(error))
+    except KeyboardInterrupt:
+        return Problem(fault="interrupted", message="interrupted by Ctrl-C")
+    return _unreadable(sorted(recording.unreadable))
 
 
 def _unreadable(paths: list[Path]) -> Problem | None:

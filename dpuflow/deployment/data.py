@@ -1,28 +1,43 @@
-"""The images of a benchmark, and how a result records them and their scores."""
+"""The images of a benchmark, and how a result records them."""
 
 import hashlib
 import json
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from dpuflow_remote.agent.arrays import camera_list
 from dpuflow_remote.plan import Plan
+from PIL import Image
 
-from dpuflow.deployment.package import digest_and_size
+from dpuflow.deployment.access import printable
+from dpuflow.deployment.messages import MOST_PIXELS
+from dpuflow.deployment.package import offered
 from dpuflow.errors import InputError
 from dpuflow.evaluation.dataset import Dataset
-from dpuflow.evaluation.metrics import Scores
-from dpuflow.evaluation.tasks import read_labels, task_of
+from dpuflow.evaluation.tasks import read_labels
 from dpuflow.images import find_images
-from dpuflow.results import Accuracy, DataSet, Kind
+from dpuflow.progress import Progress, counted, silent, step
+from dpuflow.results import DataSet
 
 
 class Images:
     """On a board each is named by its hash, so its own name needs no care and it is sent only once."""
 
-    def __init__(self, name: str, paths: Sequence[Path], dataset: Dataset | None) -> None:
-        self.name, self.paths, self.dataset = name, paths, dataset
-        self.digests = [digest_and_size(path)[0] for path in paths]
+    def __init__(self, name: str, paths: Sequence[Path], dataset: Dataset | None, progress: Progress) -> None:
+        self.name, self.paths, self.dataset = printable(name), paths, dataset
+        self.files = [offered(own) for own in counted(progress, "Reading the pictures", paths, len(paths))]
+        self.digests = [own.digest for own in self.files]
+
+    def pixels(self, index: int) -> int:
+        """As the file's header gives them, or 0."""
+        try:
+            with warnings.catch_warnings(action="ignore"), Image.open(self.paths[index]) as picture:
+                return picture.width * picture.height
+        except Image.DecompressionBombError:
+            return MOST_PIXELS
+        except (OSError, ValueError):
+            return 0
 
     @property
     def cameras(self) -> list[object]:
@@ -35,7 +50,7 @@ class Images:
         labels = []
         for digest, picture in zip(self.digests, self.dataset.pictures if self.dataset else (), strict=False):
             truths = [(plan.classes[truth.label], *truth[1:]) for truth in picture.truths]
-            masks = [digest_and_size(mask)[0] for mask in picture.masks]
+            masks = [offered(mask).digest for mask in picture.masks]
             labels.append(json.dumps((digest, truths, *masks), default=repr))
         return DataSet(
             name=self.name,
@@ -49,22 +64,14 @@ def _digest(lines: list[str]) -> str:
     return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
 
 
-def read_images(folder: str | Path | None, labels: str | Path | None, plan: Plan) -> Images:
+def read_images(
+    folder: str | Path | None, labels: str | Path | None, plan: Plan, progress: Progress = silent
+) -> Images:
     if labels:
-        dataset = read_labels(Path(labels), Path(folder) if folder else None, plan)
+        with step(progress, "Reading the labels"):
+            dataset = read_labels(Path(labels), Path(folder) if folder else None, plan)
         paths = [picture.path for picture in dataset.pictures]
-        return Images(Path(folder or paths[0].parent).resolve().name, paths, dataset)
+        return Images(Path(folder or paths[0].parent).resolve().name, paths, dataset, progress)
     if not folder:
         raise InputError("say which pictures to run, with --images")
-    return Images(Path(folder).resolve().name, find_images(Path(folder)), None)
-
-
-def accuracy_record(plan: Plan, scores: Scores, images: int, kind: Kind) -> Accuracy:
-    metric = task_of(plan).metric
-    return Accuracy(
-        kind=kind,
-        images=images,
-        metric=metric,
-        scores={key: own for key, own in scores.items() if isinstance(own, int | float)},
-        by_class=scores.get(f"{metric}_by_class", {}),
-    )
+    return Images(Path(folder).resolve().name, find_images(Path(folder)), None, progress)

@@ -1,21 +1,14 @@
-"""Puts a build's standalone package in a folder or on a board, and predicts with one on a board."""
+"""Puts a build's standalone package in a folder or on a board."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-from dpuflow_remote import Camera, Prediction
-from dpuflow_remote.agent.arrays import camera_list, pack_arrays
-from dpuflow_remote.agent.store import package_files
-from dpuflow_remote.boxes import Thresholds
-from dpuflow_remote.plan import Arrays, Plan, load_plan
+from dpuflow_remote.agent.listing import package_files
+from dpuflow_remote.plan import Plan, load_plan
 
 from dpuflow.build import Build, open_build
-from dpuflow.deployment import messages
 from dpuflow.deployment.access import LOCAL, USUAL_ACCESS, Access, printable
+from dpuflow.deployment.opening import open_session
 from dpuflow.deployment.package import package_contents, short_name
-from dpuflow.deployment.session import Session, open_session
 from dpuflow.errors import InputError
 from dpuflow.evaluation.local import FOR_VIEWING
 from dpuflow.folders import replacing
@@ -59,51 +52,3 @@ def deploy(
         session.start_runner(build, place)
         session.open_models(FOR_VIEWING, workers=1, batch=1, threads=1)
     return printable(place)
-
-
-class BoardModel:
-    """Predicts on a board, one frame at a time."""
-
-    def __init__(self, session: Session, plan: Plan) -> None:
-        self.plan = plan
-        self.classes = plan.classes
-        self._session = session
-
-    def predict(self, frame: np.ndarray, camera: Camera | None = None) -> Prediction:
-        return self._session.prediction(self.plan, *self._ask("predict", frame, [], camera))
-
-    def trace(self, frame: np.ndarray) -> Arrays:
-        """The tensors at the engines' edges."""
-        steps = [step for step in self.plan.network if step["step"] == "engine"]
-        names = [name for step in steps for name in (*step["inputs"], *step["outputs"])]
-        values, _ = self._ask("trace", frame, names)
-        if {name: own.shape for name, own in values.items()} != {
-            n: self.plan.tensors[n].shape for n in names
-        }:
-            raise self._session.agent.nonsense("its tensors are not the model's")
-        return values
-
-    def _ask(
-        self, job: str, frame: np.ndarray, names: list[str], camera: Camera | None = None
-    ) -> tuple[Arrays, dict[str, float]]:
-        layout, payload = pack_arrays({"frame": frame})
-        self._session.agent.send(
-            "job", payload, job=job, arrays=layout, names=names, camera=camera_list(camera)
-        )
-        answer, payload = self._session.agent.receive(messages.Arrays)
-        return self._session.arrays(answer.arrays, payload), answer.seconds
-
-
-@contextmanager
-def open_on_board(
-    build: Build | str | Path,
-    on: str,
-    thresholds: Thresholds = FOR_VIEWING,
-    access: Access = USUAL_ACCESS,
-    progress: Progress = silent,
-) -> Iterator[BoardModel]:
-    build, plan = as_build(build)
-    with open_session(on, access, build, progress) as session:
-        session.start_runner(build, session.install(build, plan))
-        session.open_models(thresholds, workers=1, batch=1, threads=session.facts.system.cpu_cores)
-        yield BoardModel(session, plan)

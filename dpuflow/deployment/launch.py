@@ -5,6 +5,8 @@ import shlex
 import socket
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,15 +15,14 @@ from typing import TYPE_CHECKING, Protocol
 import dpuflow_remote
 from dpuflow_remote.agent.wire import GREETING
 
-from dpuflow.deployment.access import Access, printable
+from dpuflow.deployment.access import LONGEST_WAIT, Access, printable
 from dpuflow.errors import InputError
 
 if TYPE_CHECKING:
     from dpuflow.deployment.ssh import Login
 
 RUNTIME = Path(dpuflow_remote.__file__).parent
-_AGENT = ("boot", "board", "child", "monitor", "store", "supervisor", "wire")
-_SUPERVISOR = ("errors", "jetson", "power", "system", *(f"agent.{name}" for name in _AGENT))
+_SUPERVISOR = ("cache.py", "errors.py", "jetson.py", "power.py", "system.py", "agent/[!_]*.py")
 _WAITING = b"dpuflow-waits-for-sources\n"
 _SUDO_PROMPT = b"dpuflow-sudo-asks"
 # Old versions of dropbear take a command of 1400 bytes at most, so the sources follow on standard input.
@@ -33,6 +34,7 @@ _BOOT = (
 )
 _PYNQ = "for f in /etc/profile.d/xrt_setup.sh /etc/profile.d/pynq_venv.sh; do [ ! -r $f ] || . $f; done"
 _LONGEST_PREAMBLE = 1 << 16
+_MOST_PASSWORDS = 5
 
 
 class Link(Protocol):
@@ -59,12 +61,17 @@ def start_here(access: Access, stack: ExitStack) -> Link:
 def start_over_ssh(login: "Login", host: str, access: Access, startup: Sequence[str], as_root: bool) -> Link:
     from paramiko import SSHException
 
+    # paramiko would wait for ever for the server to take the command.
+    watchdog = threading.Timer(access.patience, login.transport.close)
+    watchdog.start()
     try:
-        channel = login.transport.open_session(timeout=access.patience)
+        channel = login.transport.open_session()
         channel.set_combine_stderr(True)
         channel.exec_command(shell_command(startup, as_root))
     except (SSHException, EOFError, OSError) as error:
         raise InputError(f"{host}: lets no command run: {printable(str(error))}") from error
+    finally:
+        watchdog.cancel()
     typed = [] if login.password is None else [login.password]
 
     def password() -> str:
@@ -95,12 +102,16 @@ def shell_command(startup: Sequence[str], as_root: bool) -> str:
 def _boot(link: Link, host: str, access: Access, password: Callable[[], str] | None) -> None:
     link.settimeout(max(access.patience, 30))
     sources = {"dpuflow_remote": "", "dpuflow_remote.agent": ""}
-    for name in _SUPERVISOR:
-        sources[f"dpuflow_remote.{name}"] = (RUNTIME / f"{name.replace('.', '/')}.py").read_text("utf-8")
+    for file in (file for pattern in _SUPERVISOR for file in RUNTIME.glob(pattern)):
+        sources[".".join(file.relative_to(RUNTIME.parent).with_suffix("").parts)] = file.read_text("utf-8")
     try:
         # A password is sent only when sudo asks, so it can never reach another program's input.
-        while _read_until(link, host, _WAITING, _SUDO_PROMPT) == _SUDO_PROMPT and password:
+        for _ in range(_MOST_PASSWORDS):
+            if _read_until(link, host, _WAITING, _SUDO_PROMPT) == _WAITING or not password:
+                break
             link.sendall(password().encode() + b"\n")
+        else:
+            raise InputError(f"{host}: sudo refused the password")
         link.sendall(json.dumps(sources).encode() + b"\n")
         _read_until(link, host, GREETING)
     except OSError as error:
@@ -109,8 +120,8 @@ def _boot(link: Link, host: str, access: Access, password: Callable[[], str] | N
 
 
 def _read_until(link: Link, host: str, *marks: bytes) -> bytes:
-    heard = bytearray()
-    while len(heard) < _LONGEST_PREAMBLE and (byte := link.recv(1)):
+    heard, deadline = bytearray(), time.monotonic() + LONGEST_WAIT
+    while len(heard) < _LONGEST_PREAMBLE and time.monotonic() < deadline and (byte := link.recv(1)):
         heard += byte
         for mark in marks:
             if heard.endswith(mark):

@@ -7,6 +7,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from dpuflow.deployment.access import printable
 from dpuflow.results import PHASES, Scope
 
+MOST_PIXELS = 1 << 30
+"""OpenCV's limit."""
+
 Text = Annotated[str, AfterValidator(printable)]
 Line = Annotated[str, AfterValidator(lambda text: " ".join(printable(text[:200]).split()))]
 Count = Annotated[int, Field(ge=0, lt=1 << 31)]
@@ -15,6 +18,8 @@ Watts = Annotated[float, Field(gt=-1e6, lt=1e6)]
 Side = Annotated[int, Field(ge=1, le=1 << 20)]
 Layout = list[tuple[str, str, Annotated[tuple[Count, ...], Field(max_length=8)]]]
 Seconds = Annotated[dict[Line, Amount], Field(max_length=64)]
+Names = Annotated[tuple[Line, ...], Field(max_length=256)]
+Table = Annotated[dict[Line, Line], Field(max_length=256)]
 
 
 def _with_every_phase(seconds: dict[str, float]) -> dict[str, float]:
@@ -23,8 +28,8 @@ def _with_every_phase(seconds: dict[str, float]) -> dict[str, float]:
     return seconds
 
 
-def _within_opencvs_limit(size: tuple[int, int]) -> tuple[int, int]:
-    if size[0] * size[1] > 1 << 30:
+def _is_a_picture(size: tuple[int, int]) -> tuple[int, int]:
+    if size[0] * size[1] > MOST_PIXELS:
         raise ValueError("no picture is that large")
     return size
 
@@ -57,23 +62,27 @@ class Machine(Said):
 
 class Facts(Said):
     system: Machine
-    jetson: dict[Line, Line]
+    jetson: Table
     pynq: bool
-    versions: dict[Line, Line]
-    rails: tuple[Line, ...]
-    unreadable_rails: tuple[Line, ...]
-    all_rails: tuple[Line, ...]
+    versions: Table
+    rails: Names
+    unreadable_rails: Names
+    all_rails: Names
     scope: Scope
     compiler: bool
 
 
 class Modules(Said):
-    versions: dict[Line, Line]
+    versions: Table
 
 
 class Wanted(Said):
     names: set[str]
-    folder: str
+    folder: Annotated[str, Field(max_length=4096)]
+
+
+class Ping(Said):
+    pass
 
 
 class Done(Said):
@@ -82,7 +91,7 @@ class Done(Said):
 
 class Ready(Said):
     kernels: Line
-    versions: dict[Line, Line]
+    versions: Table
     simulated: bool
 
 
@@ -106,7 +115,7 @@ class Frame(Said):
     index: Count
     end: Amount
     seconds: Annotated[Seconds, AfterValidator(_with_every_phase)]
-    size: Annotated[tuple[Side, Side], AfterValidator(_within_opencvs_limit)]
+    size: Annotated[tuple[Side, Side], AfterValidator(_is_a_picture)]
     detections: Count
     arrays: Layout
 
@@ -127,6 +136,12 @@ class Arrays(Said):
 class Error(Said):
     fault: Literal["busy", "disk_full", "refused", "mismatch", "board"]
     message: Text
+
+
+class Unknown(Said):
+    what: Line
+    name: Line
+    known: Names
 
 
 class Died(Said):

@@ -5,8 +5,9 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from dpuflow_remote.agent.store import LISTING_FILE, PACKAGE_FORMAT
+from dpuflow_remote.agent.listing import LISTING_FILE, PACKAGE_FORMAT
 from dpuflow_remote.plan import FLOAT_ARRAYS_FILE, Plan, stage_file
 
 from dpuflow.build import Build
@@ -20,11 +21,17 @@ Content = bytes | Path
 PACKAGE_VERSION = 1
 
 
-def digest_and_size(content: Content) -> tuple[str, int]:
+class Offered(NamedTuple):
+    content: Content
+    digest: str
+    size: int
+
+
+def offered(content: Content) -> Offered:
     if isinstance(content, bytes):
-        return hashlib.sha256(content).hexdigest(), len(content)
+        return Offered(content, hashlib.sha256(content).hexdigest(), len(content))
     try:
-        return sha256_of(content), content.stat().st_size
+        return Offered(content, sha256_of(content), content.stat().st_size)
     except OSError as error:
         raise InputError(f"{content}: {error.strerror}") from error
 
@@ -37,7 +44,7 @@ def package_contents(build: Build, plan: Plan, for_aarch64: bool) -> Mapping[str
     }
     files |= kernel_files(plan) if for_aarch64 else kernel_sources(plan)
     files |= {path.relative_to(RUNTIME.parent).as_posix(): path for path in sorted(RUNTIME.rglob("*.py"))}
-    digests = {name: digest_and_size(content)[0] for name, content in files.items()}
+    digests = {name: offered(content).digest for name, content in files.items()}
     listing = {"format": PACKAGE_FORMAT, "version": PACKAGE_VERSION, "files": digests}
     return files | {LISTING_FILE: json.dumps(listing, indent=1).encode()}
 

@@ -1,18 +1,23 @@
 """One pass over the images: what the board reported, and the figures that follow from it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
-from dpuflow.build.summary import Speed, StageSummary
 from dpuflow.deployment import messages
-from dpuflow.results import PHASES, Health, Kind, Power, Run, Timing
+from dpuflow.results import PHASES, Health, Kind, Power, Run, Timing, rounded
 
 IDLE_SECONDS = 1.25
 _SETTLING_SECONDS = 0.25
 """Of the idle time. A sensor's average still holds the loading of the model then."""
+
+
+class _Frame(NamedTuple):
+    end: float
+    seconds: list[float]
+    detections: int
 
 
 @dataclass
@@ -21,16 +26,24 @@ class Pass:
     workers: int
     batch: int
     threads: int
+    phases: tuple[str, ...]
     started: messages.Started | None = None
-    frames: dict[int, messages.Frame] = field(default_factory=dict)
+    frames: dict[int, _Frame] = field(default_factory=dict)
     samples: list[messages.Samples] = field(default_factory=list)
+
+    def add(self, said: messages.Frame) -> None:
+        seconds = [said.seconds.get(phase, 0) for phase in self.phases]
+        self.frames[said.index] = _Frame(said.end, seconds, said.detections)
+
+    def milliseconds(self) -> dict[str, np.ndarray]:
+        """Of each phase, in the order of the images."""
+        table = 1000 * np.array([self.frames[index].seconds for index in sorted(self.frames)])
+        return dict(zip(self.phases, table.T, strict=True))
 
     def run(self, kind: Kind, facts: messages.Facts) -> Run | None:
         if not (self.started and self.frames):
             return None
-        frames = [self.frames[index] for index in sorted(self.frames)]
-        names = dict.fromkeys((*PHASES, *frames[0].seconds))
-        phases = {phase: 1000 * np.array([own.seconds.get(phase, 0) for own in frames]) for phase in names}
+        frames, phases = self.frames.values(), self.milliseconds()
         latencies = np.sum([phases[phase] for phase in PHASES if phase != "decode"], axis=0)
         seconds = max(max(own.end for own in frames) - self.started.time, 1e-9)
         return Run(
@@ -40,7 +53,7 @@ class Pass:
             threads_per_worker=self.threads,
             frames=len(frames),
             kind=kind,
-            fps=_rounded(len(frames) / seconds),
+            fps=rounded(len(frames) / seconds),
             latency=Timing.of(latencies, kind),
             phases={phase: Timing.of(own, kind) for phase, own in phases.items()},
             latencies_ms=tuple(latencies.round(4).tolist()),
@@ -67,8 +80,8 @@ class Pass:
             unreadable_rails=facts.unreadable_rails,
             idle_watts=idle,
             watts=loaded,
-            joules_per_frame=_rounded(loaded / fps),
-            fps_per_watt=_rounded(fps / loaded),
+            joules_per_frame=rounded(loaded / fps),
+            fps_per_watt=rounded(fps / loaded),
             trace=tuple((round(t, 3), round(watts, 4)) for t, watts in trace if idle_start <= t <= seconds),
         )
 
@@ -85,39 +98,4 @@ class Pass:
 
 def _mean_watts(samples: list[float]) -> float | None:
     """A sensor that reads zero is not wired."""
-    return _rounded(fmean(samples)) if samples and fmean(samples) > 1e-6 else None
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.6g}")
-
-
-def estimated_run(
-    one: Pass, alone: Run, speed: Speed, streams: int, stages: Sequence[StageSummary] = ()
-) -> Run:
-    """`alone` is the run of the pass `one`. The DPU's estimated time takes the place of the exact engine's.
-
-    Streams that ask more of the cores than they can give wait for one, which counts as inference.
-    """
-    around = sum(alone.phases[phase].mean for phase in PHASES if phase != "inference")
-    fps = min(1000 * streams / (speed.estimated_latency_ms + around), speed.estimated_fps)
-    inference = 1000 * streams / fps - around
-    exact = [1000 * one.frames[index].seconds["inference"] for index in sorted(one.frames)]
-    latencies = np.array(alone.latencies_ms) - exact + inference
-    on_dpu = {"inference": inference} | {
-        f"{own.name}/inference": own.runs(alone.detections / alone.frames) * each.estimated_latency_ms
-        for own in stages
-        if (each := own.summary.speed)
-    }
-    update = {
-        "streams": streams,
-        "workers": streams,
-        "kind": "estimated",
-        "fps": _rounded(fps),
-        "latency": Timing.of(latencies, "estimated"),
-        "phases": alone.phases | {phase: Timing.of([ms], "estimated") for phase, ms in on_dpu.items()},
-        "latencies_ms": tuple(latencies.round(4).tolist()),
-        "power": None,
-        "health": Health(),
-    }
-    return alone.model_copy(update=update)
+    return rounded(fmean(samples)) if samples and fmean(samples) > 1e-6 else None

@@ -6,26 +6,21 @@ import tomllib
 from pathlib import Path
 from typing import Literal
 
+from dpuflow_remote.engines import ENGINES
+
 from dpuflow.boards import Profile, load_board
 from dpuflow.deployment import messages
 from dpuflow.deployment.access import USUAL_ACCESS, Access
-from dpuflow.deployment.session import open_session
+from dpuflow.deployment.opening import open_session
 from dpuflow.errors import InputError
 from dpuflow.folders import writing
-from dpuflow.progress import silent
+from dpuflow.progress import Progress, silent, step
+from dpuflow.results.machines import board_named_in
 from dpuflow.settings import read_text, validated
 
 Device = Literal["dpu", "jetson", "cpu"]
-_NEEDED = {"dpu": ("vart", "xir"), "jetson": ("tensorrt",), "cpu": ("onnxruntime",)}
-_JETSONS = {
-    "orin": "orin",
-    "xavier": "xavier-agx",
-    "tx2": "tx2",
-    "quill": "tx2",
-    "nano": "nano",
-    "tx1": "nano",
-}
-"""A word of the module's name, and the profile with its precisions. An Orin Nano is an Orin."""
+_ALWAYS_NEEDED = ("numpy", "cv2")
+_SAME_GPU = {"xavier": "jetson-xavier-agx", "tx1": "jetson-nano"}
 _HEADING = "# Written by `dpuflow probe`.\n"
 _AS_WRITTEN = re.compile(
     re.escape(_HEADING)
@@ -59,10 +54,15 @@ class Probe(messages.Facts):
             if self.system.dpu is None:
                 raise InputError(f"{self.host}: no DPU answers, so there is no profile to write")
             return self.system.dpu.model_dump() | {"pynq": self.pynq or None}
-        name = " ".join((self.system.model, *self.jetson.values())).lower()
-        like = next((own for word, own in _JETSONS.items() if word in name), "orin")
-        profile = load_board("cpu" if self.device == "cpu" else f"jetson-{like}").profile
+        profile = load_board("cpu" if self.device == "cpu" else _jetson_like(self.system.model)).profile
         return profile.model_dump()[self.device] if profile else {}
+
+
+def _jetson_like(model: str) -> str:
+    """The profile with a module's precisions: its own, or that of a module with the same GPU."""
+    named = board_named_in(model) or ""
+    alike = (own for word, own in _SAME_GPU.items() if word in model.lower())
+    return named if named.startswith("jetson") else next(alike, "jetson-orin")
 
 
 def _setting(key: str, value: object) -> str:
@@ -70,15 +70,18 @@ def _setting(key: str, value: object) -> str:
     return f"{key} = {json.dumps(value, ensure_ascii=False)}"
 
 
-def probe(on: str, access: Access = USUAL_ACCESS) -> Probe:
+def probe(on: str, access: Access = USUAL_ACCESS, progress: Progress = silent) -> Probe:
     """It writes nothing on the board, and works where NumPy is missing."""
-    with open_session(on, access, None, silent) as session:
-        session.agent.send("modules")
+    with open_session(on, access, None, progress) as session, step(progress, "Trying the board's modules"):
+        names = [*_ALWAYS_NEEDED, *(name for own in ENGINES.values() for name in own.modules)]
+        session.agent.send("modules", names=names)
         facts, modules = session.facts, session.agent.expect(messages.Modules).versions
     has_dpu = facts.system.dpu or facts.pynq or "vart" in modules
     device: Device = "dpu" if has_dpu else "jetson" if facts.jetson else "cpu"
-    needed = ("numpy", "cv2", *_NEEDED[device])
-    problems = [f"python3 cannot import {name}" for name in needed if name not in modules]
+    # One engine for the device is enough.
+    needs = [(*_ALWAYS_NEEDED, *own.modules) for own in ENGINES.values() if own.device == device]
+    lacking = min(([name for name in own if name not in modules] for own in needs), key=len)
+    problems = [f"python3 cannot import {name}" for name in lacking]
     if has_dpu and not facts.system.dpu:
         problems.append("`xdputil query` finds no DPU; --overlay loads one")
     known = facts.model_dump() | {"versions": modules | facts.versions}

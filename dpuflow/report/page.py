@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from dpuflow.report.figures import layers, power, times, tradeoffs
-from dpuflow.report.figures.style import Figure, Palette, kind_suffix
+from dpuflow.report.figures.style import Figure, Palette, Plot, kind_suffix
 from dpuflow.report.rows import Row, describe_all, grouped, size_text
 from dpuflow.report.sources import Material
 from dpuflow.report.tables import columns
@@ -25,6 +25,19 @@ class View(NamedTuple):
     warning: str = ""
 
 
+class _Plots:
+    """Numbers the plots, so that one which many views share is in the page only once."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[int, Plot]] = {}  # Holding a plot keeps its id from being used again.
+
+    def __contains__(self, plot: Plot) -> bool:
+        return id(plot) in self._seen
+
+    def number(self, plot: Plot) -> int:
+        return self._seen.setdefault(id(plot), (len(self._seen), plot))[0]
+
+
 def as_html(material: Material) -> str:
     environment = Environment(
         loader=FileSystemLoader(data_folder("templates") / "report"),
@@ -34,6 +47,7 @@ def as_html(material: Material) -> str:
         lstrip_blocks=True,
     )
     environment.filters["size"] = size_text
+    environment.globals["plots"] = _Plots()
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     titles, groups = describe_all(material.rows), grouped(material.rows, lambda row: row.conditions)
     return HTML_START + environment.get_template("page.html.j2").render(
@@ -55,13 +69,16 @@ def _views(rows: list[Row]) -> Iterator[View]:
     """A partial result stays out of the figures, since it saw fewer images."""
     titles, whole = describe_all(rows), [row for row in rows if row.data and not row.problem]
     palette = Palette(whole)
-    any_confidence = grouped(whole, _without_confidence)
+    sweeps = {
+        key: tradeoffs.threshold_figures(own, palette)
+        for key, own in grouped(whole, _without_confidence).items()
+    }
     for conditions, own in grouped(whole, lambda row: row.conditions).items():
         *paired, distribution = times.figures(own, palette)
         figures = [
             *tradeoffs.figures(own, palette),
             *paired,
-            *tradeoffs.threshold_figures(any_confidence[_without_confidence(own[0])], palette),
+            *sweeps[_without_confidence(own[0])],
             *power.figures(own, palette),
         ]
         # The others come in pairs, side by side. This one fills the gap where there is no FPS per watt.

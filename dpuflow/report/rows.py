@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from dpuflow.build.summary import Summary
 from dpuflow.evaluation.tasks import TASKS
-from dpuflow.results import Accuracy, DataSet, Kind, Power, Run, System, ThresholdsRecord, Timing
+from dpuflow.results import Accuracy, DataSet, Kind, Power, Run, System, ThresholdsRecord
 
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
@@ -20,11 +20,12 @@ SCOPES = {
     "unknown": "unknown scope",
 }
 DPU_ONLY = "DPU only"
+_METRICS = {key: title for task in TASKS.values() for key, title in task.titles.items()}
+_METRICS |= {"ap": "mAP", "ap50": "mAP50", "ap75": "mAP75"}
 
 
 def metric_title(key: str) -> str:
-    titles = {key: title for task in TASKS.values() for key, title in task.titles.items()}
-    return (titles | {"ap": "mAP", "ap50": "mAP50", "ap75": "mAP75"}).get(key, key)
+    return _METRICS.get(key, key)
 
 
 def size_text(size: tuple[int, int] | None) -> str:
@@ -58,8 +59,10 @@ class Row:
     problem: str | None = None
     """Why the result is partial."""
     notes: tuple[str, ...] = ()
+    built_for: str = ""
+    """The build's profile. `board` is what gave the figures."""
 
-    @property
+    @cached_property
     def conditions(self) -> Conditions:
         data = (self.data.digest, self.data.labels_digest) if self.data else None
         return Conditions(data, self.accuracy.metric if self.accuracy else None, self.size, self.thresholds)
@@ -116,46 +119,26 @@ def with_fewest_streams(rows: Iterable[Row]) -> list[Row]:
     return [min(own, key=lambda row: row.streams) for own in setups.values()]
 
 
-def estimated_run(summary: Summary, streams: int, frames: int = 0, detections: int = 0) -> Run | None:
-    """The DPU alone. Streams that ask more of the cores than they can give wait for one."""
-    if (speed := summary.frame_speed(detections / frames if frames else None)) is None:
-        return None
-    fps = min(1000 * streams / speed.estimated_latency_ms, speed.estimated_fps)
-    latency = Timing.of([1000 * streams / fps], "estimated")
-    return Run(
-        streams=streams,
-        workers=streams,
-        batch=1,
-        threads_per_worker=1,
-        frames=frames,
-        kind="estimated",
-        fps=round(fps, 2),
-        latency=latency,
-        phases={"inference": latency},
-        latencies_ms=(),
-        detections=detections,
-    )
-
-
 def describe_all(rows: Iterable[Row]) -> dict[Conditions, str]:
     """A title for each set of conditions. Two sets that differ never get the same one."""
     first = {key: own[0] for key, own in grouped(rows, lambda row: row.conditions).items()}
     cuts = {(row.thresholds.nms, row.thresholds.limit) for row in first.values() if row.thresholds}
     namesakes = grouped((row for row in first.values() if row.data), lambda row: row.data and row.data.name)
+    contents = {name: {row.conditions.data for row in own} for name, own in namesakes.items()}
+    metrics = {name: {row.conditions.metric for row in own} for name, own in namesakes.items()}
     titles = {}
     for key, row in first.items():
         if not (row.data and row.thresholds):
             titles[key] = f"{size_text(row.size)} · builds with no result"
             continue
-        others = [own.conditions for own in namesakes[row.data.name]]
         facts = [f"{row.data.images:,} image{'s' * (row.data.images != 1)}"]
-        if len({own.data for own in others}) > 1:
+        if len(contents[row.data.name]) > 1:
             labels = f"labels {row.data.labels_digest[:6]}" if row.data.labels_digest else "no labels"
             facts += [f"content {row.data.digest[:6]}", labels]
         parts = [size_text(row.size), f"confidence {row.thresholds.confidence:g}"]
         if len(cuts) > 1:
             parts.append(f"NMS {row.thresholds.nms:g}, best {row.thresholds.limit}")
-        if len({own.metric for own in others}) > 1:
+        if len(metrics[row.data.name]) > 1:
             parts.append(metric_title(key.metric) if key.metric else "not scored")
         titles[key] = " · ".join([*parts, f"{row.data.name} ({', '.join(facts)})"])
     return titles

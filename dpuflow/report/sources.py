@@ -1,7 +1,9 @@
 """Reads what a report is made from: result files, builds and studies."""
 
-from collections import Counter
+import os
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +16,17 @@ from dpuflow.errors import InputError
 from dpuflow.evaluation.dataset import Picture
 from dpuflow.folders import sha256_of
 from dpuflow.images import find_images
+from dpuflow.progress import Progress, counted
 from dpuflow.report import study_record
-from dpuflow.report.rows import Row, estimated_run, grouped
+from dpuflow.report.quantization import Quantization
+from dpuflow.report.rows import Row
 from dpuflow.report.samples import SamplePictures, draw_samples, has_samples
 from dpuflow.report.study_record import CellRecord, read_study_record
-from dpuflow.results import Result, read_result
-from dpuflow.settings import read_text
+from dpuflow.report.traces import with_short_traces
+from dpuflow.results import FORMAT, MOST_BYTES, Result, read_result
+from dpuflow.results.estimates import dpu_alone
+from dpuflow.results.machines import board_label
+from dpuflow.settings import check_size, read_json, read_text, validated
 
 Source = str | Path | Result | Build
 
@@ -40,53 +47,74 @@ class Material:
     builds: list[BuildEntry] = field(default_factory=list)
 
 
-def gather(sources: Sequence[Source], images: Path | None) -> Material:
+def gather(sources: Sequence[Source], images: Path | None, progress: Progress) -> Material:
     if not sources:
         raise InputError("a report needs at least one result, build or study")
-    material, results, builds = Material(), list[Result](), list[Build]()
-    named = (Path(own).resolve() if isinstance(own, str | Path) else id(own) for own in sources)
+    material, results, builds = Material(), list[Result | Path](), list[Build]()
+    named = (os.path.realpath(own) if isinstance(own, str | Path) else id(own) for own in sources)
     for source in dict(zip(named, sources, strict=True)).values():
         if isinstance(source, Result):
             results.append(source)
         elif isinstance(source, Build):
             builds.append(source)
         elif (path := Path(source)).is_dir() and (path / study_record.FILE).is_file():
-            _add_study(material, path)
+            _add_study(material, path, progress)
         elif path.name == study_record.FILE:
-            _add_study(material, path.parent)
+            _add_study(material, path.parent, progress)
         elif path.name == MANIFEST or (path / MANIFEST).exists():
             builds.append(open_build(path if path.is_dir() else path.parent))
         else:
-            results += [read_result(file) for file in _result_files(path)]
-    material.rows += _rows_by_host(results)
-    _add_builds(material, builds, {result.build_digest for result in results}, images)
+            results += _result_files(path) if path.is_dir() else [path]
+    read = _read_all(results, progress)
+    material.rows += _rows_by_machine(read)
+    _add_builds(material, builds, {result.build_digest for result in read}, images)
     material.rows = _numbered(material.rows)
     return material
 
 
-def _result_files(path: Path) -> list[Path]:
-    files = sorted(path.glob("[!.]*.json")) if path.is_dir() else [path]
+def _result_files(folder: Path) -> list[Path]:
+    files = [own for own in sorted(folder.glob("[!.]*.[jJ][sS][oO][nN]")) if not _is_other_json(own)]
     if not files:
-        raise InputError(f"{path}: is neither a build nor a study, and holds no result files")
+        raise InputError(f"{folder}: is neither a build nor a study, and holds no result files")
     return files
+
+
+def _is_other_json(path: Path) -> bool:
+    """Such as detections or labels. A damaged file may have been a result, so it is not passed over."""
+    with suppress(OSError), path.open("rb") as file:
+        if FORMAT.encode() in file.read(512):
+            return False
+    check_size(path, MOST_BYTES)
+    return not isinstance(document := read_json(path), dict) or document.get("format") != FORMAT
+
+
+def _read_all(results: Sequence[Result | Path], progress: Progress) -> list[Result]:
+    each = counted(progress, "Reading the results", results, len(results)) if results else ()
+    return [with_short_traces(own if isinstance(own, Result) else read_result(own)) for own in each]
 
 
 def _rows(result: Result, model: str, board: str) -> list[Row]:
     problem = result.problem.message if result.problem else None
     row = Row(model, board, result.precision, result.size, result.data, result.thresholds)
     row = replace(row, accuracy=result.accuracy, system=result.system, problem=problem, notes=result.notes)
-    return [replace(row, run=run) for run in result.runs] or [row]
+    return [replace(row, run=run, built_for=result.board) for run in result.runs or [None]]
 
 
-def _rows_by_host(results: list[Result]) -> list[Row]:
-    """A profile that ran on several machines is several platforms."""
-    boards = grouped(results, lambda result: result.board)
-    shared = {board for board, own in boards.items() if len({result.system.host for result in own}) > 1}
-    return [
-        row
-        for own in results
-        for row in _rows(own, own.model, own.board + f" on {own.system.host}" * (own.board in shared))
-    ]
+def _rows_by_machine(results: list[Result]) -> list[Row]:
+    """A board that stands for several machines is several platforms. Everyone calls their own `local`."""
+    labels = [board_label(own.board, own.engine, own.system) for own in results]
+    hosts, models = defaultdict[str, set[str]](set), defaultdict[tuple[str, str], set[str]](set)
+    for label, own in zip(labels, results, strict=True):
+        hosts[label].add(own.system.host)
+        models[label, own.system.host] |= {own.system.model} - {""}
+    rows = []
+    for label, own in zip(labels, results, strict=True):
+        host, model = own.system.host, own.system.model
+        place = f" on {host}" * (len(hosts[label]) > 1)
+        if own.engine != "exact" and model and len(models[label, host]) > 1:
+            place += f" ({model})"
+        rows += _rows(own, own.model, label + place)
+    return rows
 
 
 def _numbered(rows: list[Row]) -> list[Row]:
@@ -105,28 +133,41 @@ def _add_builds(material: Material, builds: list[Build], benchmarked: set[str], 
     for build in builds:
         own = build.manifest
         samples = draw_samples(build, pictures) if pictures and has_samples(build) else None
-        material.builds.append(BuildEntry(own.name, own.board.name, own, samples))
+        material.builds.append(_build_entry(own.name, build, samples))
         if sha256_of(build.folder / MANIFEST) not in benchmarked:
-            run = estimated_run(own.summary, 1)
-            material.rows.append(Row(own.name, own.board.name, own.precision, own.size, run=run))
+            run = dpu_alone(own.summary, 1)
+            material.rows.append(
+                Row(own.name, own.board.name, own.precision, own.size, run=run, built_for=own.board.name)
+            )
 
 
-def _add_study(material: Material, folder: Path) -> None:
+def _add_study(material: Material, folder: Path, progress: Progress) -> None:
     record = read_study_record(folder / study_record.FILE)
     material.name = ", ".join(filter(None, (material.name, record.name)))
     material.missing += [cell for cell in record.cells if cell.result is None]
+    files = list({cell.result: None for cell in record.cells if cell.result})
+    results = dict(zip(files, _read_all([folder / own for own in files], progress), strict=True))
     # A DPU with no estimate gives the same row for every number of streams.
-    results = {(cell.model, cell.board, cell.result): None for cell in record.cells}
-    for model, board, file in results:
-        material.rows += _rows(read_result(folder / file), model, board) if file else []
+    for model, board, file in {
+        (own.model, own.board, own.result): None for own in record.cells if own.result
+    }:
+        result = results[file]
+        material.rows += _rows(result, model, board_label(board, result.engine, result.system))
     for cell in {(cell.model, cell.build): cell for cell in record.cells}.values():
         if cell.build:
             samples = _read_samples(folder / cell.samples) if cell.samples else None
-            manifest = open_build(folder / cell.build).manifest
-            material.builds.append(BuildEntry(cell.model, manifest.board.name, manifest, samples))
+            material.builds.append(_build_entry(cell.model, open_build(folder / cell.build), samples))
+
+
+def _build_entry(model: str, build: Build, samples: SamplePictures | None) -> BuildEntry:
+    manifest = build.manifest
+    for summary in (manifest.summary, *(own.summary for own in manifest.summary.stages)):
+        validated(summary.quantization or {}, Quantization, build.folder / MANIFEST)
+    return BuildEntry(model, manifest.board.name, manifest, samples)
 
 
 def _read_samples(path: Path) -> SamplePictures:
+    check_size(path)
     try:
         return SamplePictures.model_validate_json(read_text(path))
     except ValidationError as error:

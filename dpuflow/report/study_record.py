@@ -3,23 +3,27 @@
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
-from dpuflow.results import Record
-from dpuflow.settings import read_versioned, validated
+from dpuflow.results import Many, Record
+from dpuflow.settings import check_size, read_versioned, validated
 
 FILE = "study.json"
 FORMAT = "dpuflow-study"
 VERSION = 1
+MOST_CELLS = 10_000
+_MOST_BYTES = 1 << 27
 
 
 def _inside(path: str) -> str:
+    if not path.isprintable() or max(len(own.encode()) for own in path.split("/")) > 255:
+        raise ValueError(f"{path!r:.60} is not the name of a file")
     if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
         raise ValueError(f"{path!r} leads out of the study's folder")
     return path
 
 
-Inside = Annotated[str, AfterValidator(_inside)]
+Inside = Annotated[str, Field(max_length=1024), AfterValidator(_inside)]
 
 
 class CellRecord(Record):
@@ -42,9 +46,10 @@ class StudyRecord(Record):
     format: Literal["dpuflow-study"] = "dpuflow-study"
     version: Literal[1] = 1
     name: str
-    cells: tuple[CellRecord, ...]
+    cells: Annotated[Many[CellRecord], Field(max_length=MOST_CELLS)]
 
 
 def read_study_record(path: Path) -> StudyRecord:
+    check_size(path, _MOST_BYTES)
     document = read_versioned(path, FORMAT, VERSION, "the record of a dpuflow study")
     return validated(document, StudyRecord, path)

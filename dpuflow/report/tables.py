@@ -24,6 +24,9 @@ CSV_START = "model,board,precision,size,confidence,streams,status,"
 MARKDOWN_START = "<!-- dpuflow report -->"
 MARKS: dict[Kind, str] = {"measured": "", "simulated": "†", "estimated": "≈"}
 
+_CELL_START = re.compile(r'(?:^|[;\t\r\n])[\s"]*+(?P<formula>[=+\-@\uff1d\uff0b\uff0d\uff20])?')
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
 Value = str | float | None
 
 
@@ -146,6 +149,8 @@ def _record(row: Row) -> dict[str, Value]:
         "confidence": cuts.confidence if cuts else None,
         "streams": run.streams if run else None,
         "status": "partial" if row.problem else "done",
+        "built_for": row.built_for,
+        "machine": row.system.model if row.system else None,
         "data": data.name if data else None,
         "images": data.images if data else None,
         "data_digest": data.digest if data else None,
@@ -174,7 +179,11 @@ def _inert(value: Value) -> Value:
     """A spreadsheet runs a cell that starts like a formula. Some also start a cell at a semicolon or tab."""
     if not isinstance(value, str):
         return value
-    return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])", r"\1'", value)
+    return _CELL_START.sub(_guarded, _CONTROL.sub(" ", value))
+
+
+def _guarded(start: re.Match[str]) -> str:
+    return f"{start[0][:-1]}'{start['formula']}" if start["formula"] else start[0]
 
 
 def as_markdown(material: Material) -> str:
@@ -202,4 +211,4 @@ def _marked(entry: Entry) -> str:
 
 def _plain(text: str) -> str:
     """Also breaks what GitHub would make a link, a mention or an emoji of."""
-    return re.sub(r"[\\`*_\[\]<>|&~#!$@:]|(?<=www)\.", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*_\[\]<>|&~#!$@:]|(?<=www)\.", r"\\\g<0>", " ".join(_CONTROL.sub(" ", text).split()))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dpuflow.errors import InputError
 from dpuflow.folders import check_replaceable_file, writing
+from dpuflow.progress import Progress, silent, step
 from dpuflow.report.page import HTML_START, as_html
 from dpuflow.report.sources import Source, gather
 from dpuflow.report.tables import CSV_START, MARKDOWN_START, as_csv, as_markdown
@@ -29,13 +30,15 @@ def write_report(
     *,
     images: str | Path | None = None,
     title: str | None = None,
+    progress: Progress = silent,
 ) -> Report:
     """`sources` are results, builds and the folders of studies. `images` gives a build sample detections."""
     files = report_files(Path(output))
     given = [sources] if isinstance(sources, Source) else sources
-    material = gather(given, Path(images) if images else None)
+    material = gather(given, Path(images) if images else None, progress)
     material.name = title or material.name
-    texts = as_html(material), _BOM + as_csv(material), as_markdown(material)
+    with step(progress, "Writing the report"):
+        texts = as_html(material), _BOM + as_csv(material), as_markdown(material)
     for file, text in zip(files, texts, strict=True):
         with writing(file) as scratch:
             scratch.write_text(text, encoding="utf-8", errors="replace", newline="")

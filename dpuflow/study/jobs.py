@@ -12,12 +12,12 @@ from dpuflow.boards import AnyBoard
 from dpuflow.build import Build
 from dpuflow.build.building import build_model
 from dpuflow.build.inputs import Images
-from dpuflow.deployment.data import accuracy_record
 from dpuflow.evaluation import evaluate
 from dpuflow.evaluation.dataset import Dataset
 from dpuflow.model import Model
 from dpuflow.recipes import Recipe
 from dpuflow.results import Accuracy, Record
+from dpuflow.results.making import accuracy_record
 
 
 class Scored(Record):

@@ -9,6 +9,7 @@ from dpuflow_remote import system
 from dpuflow.build import Build
 from dpuflow.deployment import Access, bench
 from dpuflow.deployment.access import LOCAL
+from dpuflow.deployment.opening import WAITING
 from dpuflow.progress import Progress
 from dpuflow.results import Result
 from dpuflow.study.format import Data
@@ -55,7 +56,7 @@ class Lab:
             # Ctrl-C reaches only the main thread. From here it makes `bench` tidy the board.
             if self._stopped.is_set():
                 raise KeyboardInterrupt
-            self.show(f"Benchmarking on {entry.on}", done, total)
+            self.show(task if task == WAITING else f"Benchmarking on {entry.on}", done, total)
 
         asking = self._asking(cell.platform.machine)
         access = replace(self._access_to(cell.platform), ask_secret=asking, confirm=self._confirm)

@@ -10,16 +10,15 @@ from dpuflow_remote.boxes import Thresholds
 
 from dpuflow.boards import AnyBoard, Board, Precision, choose_board, choose_precision
 from dpuflow.demo.showcase import DETECTOR
-from dpuflow.deployment.access import LOCAL
+from dpuflow.deployment.access import LOCAL, printable
 from dpuflow.deployment.ssh.config import resolve
 from dpuflow.errors import InputError
 from dpuflow.recipes import Recipe, find_recipe
-from dpuflow.report.study_record import CellRecord
+from dpuflow.report.study_record import MOST_CELLS, CellRecord
 from dpuflow.settings import read_toml
 from dpuflow.study.format import BoardEntry, Data, ModelEntry, StudyFile
 
 DEMO = "demo"
-MOST_CELLS = 10_000
 
 Size = tuple[int, int]
 
@@ -81,7 +80,7 @@ def read_matrix(path: Path) -> Matrix:
         platforms = [_platform(own, study, path.parent, boards.count(own.board) > 1) for own in study.boards]
         _require_distinct("models", (own.name for own in subjects))
         _require_distinct("boards", (own.name for own in platforms))
-        return Matrix(study.name or path.stem, list(_cells(study, subjects, platforms)))
+        return Matrix(study.name or printable(path.stem), list(_cells(study, subjects, platforms)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 

@@ -1,8 +1,6 @@
 """Makes each cell's result once: by a benchmark, or from a score and the build's estimate."""
 
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,10 +11,10 @@ from dpuflow.build.manifest import MANIFEST
 from dpuflow.deployment.data import read_images
 from dpuflow.errors import InputError
 from dpuflow.evaluation.dataset import Dataset, Picture
-from dpuflow.folders import sha256_of
-from dpuflow.report.rows import estimated_run
 from dpuflow.report.samples import COUNT, SamplePictures, draw_samples
-from dpuflow.results import DataSet, Result, System, ThresholdsRecord
+from dpuflow.results import DataSet, Result, System
+from dpuflow.results.estimates import dpu_alone
+from dpuflow.results.making import new_result, notes_that_hold
 from dpuflow.study.digests import Digests
 from dpuflow.study.format import Data
 from dpuflow.study.jobs import Scored, score_build
@@ -55,7 +53,7 @@ class Outcomes:
 
     def result_file(self, cell: Cell, build: Build, pictures: Pictures, setup: object) -> Path:
         platform, manifest = cell.platform, build.manifest
-        streams = cell.streams if platform.machine or estimated_run(manifest.summary, 1) else None
+        streams = cell.streams if platform.machine or manifest.summary.speed else None
         key = self.digests.key(build.folder / MANIFEST, pictures.key, cell.thresholds, streams, setup)
         return self.store.path(
             "results", f"{key}.json", manifest.name, manifest.board.name, manifest.precision
@@ -85,7 +83,7 @@ def _behaviour(build: Build) -> object:
 def estimated_result(cell: Cell, build: Build, pictures: Pictures, scored: Scored | None) -> Result:
     manifest = build.manifest
     counts = (pictures.record.images, scored.detections) if scored else ()
-    run = estimated_run(manifest.summary, cell.streams, *counts)
+    run = dpu_alone(manifest.summary, cell.streams, *counts)
     if not (run or scored):
         raise InputError("with no `on`, no labels and no estimate of its speed, there is nothing to report")
     notes = {
@@ -95,22 +93,13 @@ def estimated_result(cell: Cell, build: Build, pictures: Pictures, scored: Score
         f"{cell.subject.name} has host layers, which the estimate leaves out.": run
         and manifest.summary.host_layers,
     }
-    return Result(
-        dpuflow=version("dpuflow"),
-        created=datetime.now(UTC).replace(microsecond=0),
-        model=manifest.name,
-        board=manifest.board.name,
-        precision=manifest.precision,
-        size=manifest.size,
+    return new_result(
+        build,
+        pictures.record,
+        cell.thresholds,
         engine="exact" if manifest.target else "onnx",
-        build_digest=sha256_of(build.folder / MANIFEST),
-        data=pictures.record,
-        thresholds=ThresholdsRecord(**cell.thresholds._asdict()),
         system=System(host=NO_BOARD),
         runs=(run,) if run else (),
         accuracy=scored.accuracy if scored else None,
-        notes=(
-            *(note for note, holds in notes.items() if holds),
-            *(pictures.dataset.notes if pictures.dataset else ()),
-        ),
+        notes=notes_that_hold(notes, pictures.dataset),
     )

@@ -1,5 +1,7 @@
 """The runtime's errors."""
 
+from typing import List
+
 
 class RunError(Exception):
     """A file, frame or setting that cannot be used. The message names it and the cause."""
@@ -7,3 +9,11 @@ class RunError(Exception):
 
 class Mismatch(RunError):
     """The accelerator is not the one that the build is for, or does not give the build's test outputs."""
+
+
+class Unknown(RunError):
+    """A name that the board does not have. The host finds the nearest of those that it has."""
+
+    def __init__(self, what: str, name: str, known: List[str]) -> None:
+        super().__init__(f"the board has no {what} '{name}'")
+        self.what, self.name, self.known = what, name, known

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Callable, Iterator, List, NamedTuple, Optional, Sequence
 
-from .errors import RunError
+from .errors import Unknown
 from .system import text_of
 
 _MODULE_INPUTS = ("VDD_IN", "POM_5V_IN")
@@ -94,10 +94,11 @@ def find_rails(root: Path) -> List[Rail]:
         rails = [rail for rail in driver(root) if rail.name not in ("", "NC")]
         if rails:
             counts = Counter(rail.name for rail in rails)
-            return [
+            named = [
                 rail._replace(name=f"{rail.name}#{k}") if counts[rail.name] > 1 else rail
                 for k, rail in enumerate(rails)
             ]
+            return sorted(named, key=lambda rail: rail.name)
     return []
 
 
@@ -106,7 +107,7 @@ def open_meter(root: Path, wanted: Sequence[str] = ()) -> Meter:
     names = [rail.name for rail in rails]
     for name in wanted:
         if name not in names:
-            raise RunError(f"there is no power rail '{name}'. The board has: {', '.join(names) or 'none'}")
+            raise Unknown("power rail", name, names)
     inputs = [rail for rail in rails if rail.name in _MODULE_INPUTS or rail.chip == "ina260"]
     usual = inputs[:1] or rails
     chosen = [rail for rail in rails if rail.name in wanted] or usual

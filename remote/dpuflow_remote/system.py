@@ -35,13 +35,14 @@ def loaded_dpu() -> Optional[Dict[str, Any]]:
         answer = json.JSONDecoder().raw_decode(printed[printed.index("{") :])[0]
         cores = [kernel for kernel in answer["kernels"] if kernel.get("IP Type", "DPU") == "DPU"]
         cores = [core for core in cores if "fingerprint" in core]
+        vart = str(answer.get("VAI Version", {}).get("libvart-runner.so", ""))
         return {
             "fingerprint": hex(int(cores[0]["fingerprint"], 16)),
             "cores": len(cores),
             "clock_mhz": cores[0].get("DPU Frequency (MHz)") or cores[0].get("XRT Frequency (MHz)") or None,
-            "vart": str(answer.get("VAI Version", {}).get("libvart-runner.so", "")).strip(),
+            "vart": vart.rpartition("Version:")[2].strip(),
         }
-    except (OSError, subprocess.SubprocessError, ValueError, LookupError):
+    except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError, AttributeError):
         return None
 
 

@@ -35,7 +35,7 @@ function draw(element) {
   const width = element.clientWidth;
   if (!width || element.dataset.drawn === String(width)) return;
   element.dataset.drawn = width;
-  const { data, layout } = JSON.parse(element.nextElementSibling.textContent);
+  const { data, layout } = JSON.parse(document.getElementById(element.dataset.plot).textContent);
   Object.assign(layout, {
     width,
     font: FONT,

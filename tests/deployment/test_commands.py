@@ -9,7 +9,17 @@ import cv2
 import numpy as np
 import pytest
 
-from dpuflow import Access, CheckFailed, InputError, deploy, load_board, open_model, open_on_board, probe
+from dpuflow import (
+    Access,
+    CheckFailed,
+    InputError,
+    bench,
+    deploy,
+    load_board,
+    open_model,
+    open_on_board,
+    probe,
+)
 from dpuflow.folders import sha256_of
 from dpuflow.images import read_image
 from tests import needs
@@ -58,6 +68,9 @@ def test_probe_knows_a_jetson_and_obeys_a_profile(cli, boards, tmp_path):
     write(tmp_path, {"own.toml": profile + '[power]\nrails = ["VDD_GPU"]\nscope = "chip"'})
     found = probe("lab", Access(profile="own.toml"))
     assert (found.rails, found.scope, (board.home / "here").read_text()) == (("VDD_GPU",), "chip", "a b\n")
+    write(tmp_path, {"own.toml": profile + '[power]\nrails = ["VDD_GUP"]\nscope = "chip"'})
+    with pytest.raises(InputError, match=r"no power rail 'VDD_GUP'\. Did you mean 'VDD_GPU'"):
+        probe("lab", Access(profile="own.toml"))
 
 
 @pytest.mark.parametrize("has_xdputil", [True, False])
@@ -67,6 +80,7 @@ def test_another_dpu_is_refused_with_what_to_rebuild(cli, zynq, split, labels, h
         (zynq.folder / "bin/xdputil").unlink()
     outcome = cli("bench", split, "--on", "lab", "--images", labels.parent)
     assert (outcome.status, f"--target {RELEASE_2_5:#x}" in outcome.stderr) == (1, True), outcome.stderr
+    assert f"{RELEASE_2_5:#x} is the DPU of AMD's images for Vitis AI 2.5." in outcome.stderr
 
 
 def test_a_dpu_must_reproduce_the_test_outputs(zynq, split, tmp_path):
@@ -112,9 +126,27 @@ def test_pynq_needs_sudo_and_loads_an_overlay_only_when_told(boards, split, labe
     assert (board.root / "loaded").read_text() == "my $dpu.bit"
 
 
+def test_a_board_with_only_busybox(boards, split, labels, tmp_path):
+    board = boards("dropbear", needs.python36(), sysfs.zcu102(), dpu=True, root_login=False, busybox=True)
+    lines = ["export WORDS='a  $b'", 'echo "$WORDS" $(id -u) $(env --help 2>&1) > "$DPUFLOW_NOTES"']
+    lines.insert(0, f"DPUFLOW_NOTES={board.folder}/home/notes")
+    write(tmp_path, {"own.toml": f"startup = {json.dumps(lines)}\n[cpu]\nprecisions = ['fp32']"})
+    for sudo, user in ((False, USER_ID), (True, 0)):
+        access = Access(sudo=sudo, ask_secret=lambda _: PASSWORD, profile="own.toml")
+        assert not probe("lab", access).problems
+        assert (board.home / "notes").read_text().startswith(f"a  $b {user} BusyBox")
+    result = bench(split, "lab", labels.parent, access=access)
+    assert (result.runs[0].frames, result.runs[0].power.watts) == (4, 8.5)
+    assert result.board == "zcu104" and any("those of zcu102" in note for note in result.notes)
+    assert list(result.runs[0].power.rails) == sorted(result.runs[0].power.rails)
+
+
 def test_xmutil_unloads_nothing_for_a_misspelt_application(cli, zynq):
     zynq.add_tool("xmutil", f'echo "$@" >> {zynq.root}/calls; echo " kv260-b4096  XRT_FLAT"')
-    assert "no application 'kv260'" in cli("probe", "lab", "--overlay", "kv260").stderr
+    assert (
+        "no application 'kv260'. Did you mean 'kv260-b4096'?"
+        in cli("probe", "lab", "--overlay", "kv260").stderr
+    )
     assert cli("probe", "lab", "--overlay", "kv260-b4096").status == 0
     calls = (zynq.root / "calls").read_text().splitlines()
     assert calls == ["listapps", "listapps", "unloadapp", "loadapp kv260-b4096"]

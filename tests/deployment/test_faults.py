@@ -3,10 +3,11 @@
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dpuflow import Access, Incomplete, bench, read_result
+from dpuflow import Access, Incomplete, bench, probe, read_result
 from tests import needs
 from tests.virtual_board.cable import Cable
 from tests.virtual_board.machine import wait_until, write
@@ -110,3 +111,20 @@ def test_a_second_benchmark_leaves_the_first_alone(cli, pc, on_cpu, labels):
     assert not bench(on_cpu, "lab", labels.parent, progress=at_frame(1, start_another)).partial
     assert (second[0].status, "busy with another" in second[0].stderr) == (1, True)
     assert second[0].json()["problem"]["fault"] == "busy"
+
+
+def test_two_benchmarks_on_this_machine_take_turns(on_cpu, labels, tmp_path, monkeypatch):
+    monkeypatch.setenv("DPUFLOW_SYSTEM_ROOT", str(tmp_path))
+    events, second = [], []
+
+    def start_another():
+        second.append(
+            pool.submit(bench, on_cpu, "local", labels.parent, progress=lambda *own: events.append(own))
+        )
+        wait_until(lambda: len(events) > 2)
+        assert {task for task, _, _ in events} == {"Waiting for another benchmark on this machine"}
+        assert not probe("local").problems
+
+    with ThreadPoolExecutor(1) as pool:
+        assert not bench(on_cpu, "local", labels.parent, progress=at_frame(1, start_another)).partial
+        assert second[0].result().runs[0].frames == 4

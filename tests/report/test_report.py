@@ -26,7 +26,7 @@ class Written:
         self.csv = report.csv
 
     def plots(self, title):
-        pattern = rf'aria-label="{title}"></div>\s*<script type="application/json">(.*?)</script>'
+        pattern = rf'aria-label="{title}"></div>\s*<script type="application/json"[^>]*>(.*?)</script>'
         return [json.loads(own) for own in re.findall(pattern, self.html)]
 
     def fronts(self, title):
@@ -170,3 +170,39 @@ def test_other_files_are_refused(cli, tmp_path, name, text, complaint):
     (tmp_path / name).write_text(text)
     outcome = cli("report", tmp_path / name, "-o", tmp_path / "r.html")
     assert outcome.status == 2 and name in outcome.stderr and complaint in outcome.stderr
+
+
+def test_a_folder_of_results_may_hold_other_files(cli, tmp_path):
+    document = json.loads(result("réseau").model_dump_json())
+    resaved = json.dumps(dict(reversed(document.items())), indent=4, ensure_ascii=False).replace("\n", "\r\n")
+    (tmp_path / "Résultat 1.JSON").write_text(resaved, encoding="utf-8-sig")
+    (tmp_path / "detections.json").write_text("[]")
+    (tmp_path / "labels.json").write_text('{"images": []}')
+    assert cli("report", tmp_path, "-o", tmp_path / "r.html", "--json").json()["rows"] == 1
+    (tmp_path / "cut.json").write_text(resaved[:99])
+    assert "cut.json: is not valid JSON" in cli("report", tmp_path, "-o", tmp_path / "r.html").stderr
+
+
+def test_a_huge_result_is_refused_unread(cli, tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(1 << 33)
+    for source in (tmp_path / "huge.json", tmp_path):
+        assert "the limit for such a file" in cli("report", source, "-o", tmp_path / "r.html").stderr
+
+
+def test_a_page_grows_no_faster_than_its_results(tmp_path):
+    def size(count):
+        runs = [run(10, scope=None, frames=2)]
+        return len(Written([result(runs=runs, confidence=k / 100) for k in range(count)], tmp_path).html)
+
+    assert size(40) < 4 * size(10)
+
+
+def test_a_long_power_trace_keeps_its_shape(tmp_path):
+    timed = run(10)
+    power = timed.power.model_copy(update={"trace": [(k / 40, 5 + 4 * (k >= 50_000)) for k in range(10**5)]})
+    (plot,) = Written([result(runs=[timed.model_copy(update={"power": power})])], tmp_path).plots(
+        "Power trace"
+    )
+    assert plot["data"][0]["y"] == [5] * 125 + [9] * 125
+    assert plot["data"][0]["x"][-1] == pytest.approx(2495, abs=0.1)

@@ -46,9 +46,23 @@ def wait_until(condition, seconds=30):
 
 
 class VirtualBoard:
-    """`sysfs` is its made-up tree; with None it shows this machine's. Its home holds `disk_mb` at most."""
+    """`sysfs` is its made-up tree; with None it shows this machine's. Its home holds `disk_mb` at most.
 
-    def __init__(self, server, python, sysfs=None, *, dpu=False, root_login=True, disk_mb=500, options=()):
+    With `busybox`, its shell and its tools are BusyBox's, as on PetaLinux.
+    """
+
+    def __init__(
+        self,
+        server,
+        python,
+        sysfs=None,
+        *,
+        dpu=False,
+        root_login=True,
+        disk_mb=500,
+        options=(),
+        busybox=False,
+    ):
         unshare = [needs.program("unshare", "util-linux"), "--mount", "true"]
         if os.geteuid() or subprocess.run(unshare, capture_output=True).returncode:
             needs.lacking("virtual boards need root, and the right to make a mount namespace")
@@ -59,8 +73,10 @@ class VirtualBoard:
         self.key = new_key(self.folder / "client_key")
         with socket.create_server(("127.0.0.1", 0)) as placeholder:
             self.port = placeholder.getsockname()[1]
-        self._mounts = []
+        self._mounts, self._last_mounts = [], []
         self._install_software(python if root_login else self._shown_to_all(Path(python)), sysfs, dpu)
+        if busybox:
+            self._use_busybox()
         self._write_accounts()
         self._server = self._start(
             [*(self._sshd() if server == "sshd" else self._dropbear()), *options], disk_mb
@@ -119,15 +135,23 @@ class VirtualBoard:
     def _install_software(self, python, sysfs, dpu):
         """There is no compiler, pip or SFTP."""
         (self.folder / "site").mkdir()
-        made_up = "" if sysfs is None else f"DPUFLOW_SYSTEM_ROOT={self.root}"
+        made_up = f"DPUFLOW_SYSTEM_ROOT={self.root}"
         settings = f"PYTHONPATH={self.folder / 'site'} OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 {made_up}"
         self.add_tool("python3", f'{settings} exec {python} "$@"')
         self.add_tool("login", f'echo Welcome; cd; PATH={self.folder / "bin"} exec /bin/sh "$@"')
         for name in ("sh", "id", "env", "sudo"):
             (self.folder / "bin" / name).symlink_to(needs.program(name, name))
+        if sysfs is None:
+            self.root.symlink_to("/")  # Under a name of its own, it has a lock of its own.
         write(self.root, sysfs or {})
         if dpu:
             self.load_dpu(B4096)
+
+    def _use_busybox(self):
+        """It covers the machine's own programs, since sudo and `#!` lines find those by their full names."""
+        busybox = needs.program("busybox", "busybox")
+        covered = [Path(needs.program(name, name)).resolve() for name in ("sh", "id", "env")]
+        self._last_mounts = [f"mount --bind {busybox} {own}" for own in covered]
 
     def _write_accounts(self):
         hashing = [needs.program("openssl", "openssl"), "passwd", "-6", "-stdin"]
@@ -178,6 +202,7 @@ class VirtualBoard:
             "mount -t tmpfs -o mode=755 none /run; mkdir /run/sshd",
             f"mkdir home; mount -t tmpfs -o size={disk_mb}m,mode=755 none home",
             f"mkdir home/.ssh; cp client_key.pub home/.ssh/authorized_keys; chown -R {self.user} home",
+            *self._last_mounts,
             f"exec {shlex.join(map(str, command))}",
         ]
         with (self.folder / "log").open("wb") as log:

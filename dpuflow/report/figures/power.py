@@ -10,7 +10,6 @@ from dpuflow.report.rows import Row, Timed, grouped, timed, with_fewest_streams
 from dpuflow.report.tables import power_scope
 from dpuflow.results import Power
 
-_MOST_POINTS = 250
 _IDLE = "#c5ccd6"
 
 
@@ -64,8 +63,7 @@ def _traces(items: list[Timed], palette: Palette) -> Plot:
     readings = [(row, run.power) for row, run in items if run.power and run.power.trace]
     traces = []
     for row, power in readings:
-        spans = np.array_split(np.array(power.trace), min(len(power.trace), _MOST_POINTS))
-        x, y = np.round([span.mean(axis=0) for span in spans], 3).T.tolist()
+        x, y = np.round(power.trace, 3).T.tolist()
         note = hover(f"{row.model} on {row.platform}", f"{power_scope(row)}, {power.kind}")
         traces.append(
             palette.series(row, power.kind, x=x, y=y, mode="lines", hovertext=note, hoverinfo="x+y+text")

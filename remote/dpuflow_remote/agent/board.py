@@ -12,15 +12,14 @@ import zlib
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Dict, Iterator
+from typing import Dict, Iterator, List
 
-from ..errors import RunError
+from ..errors import RunError, Unknown
 from ..jetson import facts as jetson_facts
 from ..power import Meter, find_rails
 from ..system import describe, loaded_dpu
 from .wire import Message
 
-_MODULES = ("numpy", "cv2", "vart", "xir", "tensorrt", "onnxruntime")
 _VERSIONS = """
 import json, sys
 for name in sys.argv[1:]:
@@ -87,8 +86,10 @@ def load_overlay(root: Path, overlay: str) -> None:
     if not shutil.which("xmutil"):
         raise RunError(f"the board has no xmutil to load '{overlay}'; a PYNQ overlay's name ends in .bit")
     # A misspelt name must not cost the board the DPU that it has.
-    if overlay not in _run("xmutil could not list its applications", "xmutil", "listapps").split():
-        raise RunError(f"the board has no application '{overlay}'; `xmutil listapps` shows those it has")
+    table = _run("xmutil could not list its applications", "xmutil", "listapps")
+    if overlay not in table.split():
+        names = [line.split()[0] for line in table.splitlines() if line.strip()]
+        raise Unknown("application", overlay, [name for name in names if name != "Accelerator"])
     subprocess.call(["xmutil", "unloadapp"])
     printed = _run(f"xmutil could not load {overlay}", "xmutil", "loadapp", overlay)
     if "error" in printed.lower():
@@ -107,7 +108,7 @@ def facts(root: Path, meter: Meter) -> Message:
     dpu, module = loaded_dpu(), jetson_facts(root)
     versions = {"python": sys.version.split()[0], "vart": dpu.pop("vart") if dpu else ""}
     return {
-        "system": dict(describe(root), virtual=root != Path("/"), dpu=dpu),
+        "system": dict(describe(root), virtual=root.resolve() != Path("/"), dpu=dpu),
         "jetson": {key: str(value) for key, value in module.items() if value is not None},
         "pynq": _is_pynq(root),
         "versions": {name: version for name, version in versions.items() if version},
@@ -119,9 +120,9 @@ def facts(root: Path, meter: Meter) -> Message:
     }
 
 
-def module_versions() -> Dict[str, str]:
+def module_versions(names: List[str]) -> Dict[str, str]:
     """Imported in another process, since a broken library may take its process down."""
-    command = [sys.executable, "-c", _VERSIONS, *_MODULES]
+    command = [sys.executable, "-c", _VERSIONS, *names]
     # In the home, a folder named vart or tensorrt would pass for the module.
     printed = subprocess.run(command, stdout=subprocess.PIPE, cwd="/").stdout
     return dict(json.loads(line.decode()) for line in printed.splitlines() if line.startswith(b'["'))

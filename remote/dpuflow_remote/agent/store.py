@@ -2,23 +2,19 @@
 
 import errno
 import hashlib
-import json
 import os
-import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Dict, List, Set
+from typing import Any, Dict, List
 
+from ..cache import free_bytes
 from ..errors import RunError
+from .listing import INCOMING, LISTING_FILE, package_files
+from .shelves import Shelves
 
-LISTING_FILE = "package.json"
-PACKAGE_FORMAT = "dpuflow-package"
-_INCOMING = ".dpuflow-incoming"
-KEPT_BYTES = 1 << 30
-"""Of images that the present run does not use."""
-SPARE_BYTES = 1 << 28
-"""Such images also make way until this much of the disk is free."""
+_BLOCK = 4096
+"""A small file takes this much of the disk."""
 
 
 def _sha256(path: Path) -> str:
@@ -29,33 +25,13 @@ def _sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _free_bytes(folder: Path) -> float:
-    """A root file system in RAM reports no size at all."""
-    volume = os.statvfs(str(folder))
-    blocks = volume.f_bavail if os.geteuid() else volume.f_bfree
-    return volume.f_frsize * blocks if volume.f_blocks else float("inf")
-
-
-def package_files(folder: Path) -> Set[str]:
-    """What an earlier deployment put in `folder`, with what running it there has left."""
-    try:
-        listing = json.loads((folder / LISTING_FILE).read_text(encoding="utf-8"))
-        if listing["format"] != PACKAGE_FORMAT:
-            return set()
-        names = {name for name in listing["files"] if not {"", ".."} & set(name.split("/"))}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return set()
-    left = [*folder.glob("kernels-*.so"), *folder.glob("dpuflow_remote/**/__pycache__/*.pyc")]
-    return {LISTING_FILE, *names, *(path.relative_to(folder).as_posix() for path in left)}
-
-
 class Upload:
     """`files` gives each name's SHA-256 and size.
 
     A package changes only once all of it has arrived. Images are kept one by one, so an upload can resume.
     """
 
-    def __init__(self, folder: Path, files: Dict[str, List[Any]], is_package: bool) -> None:
+    def __init__(self, folder: Path, files: Dict[str, List[Any]], is_package: bool, shelves: Shelves) -> None:
         self.folder = folder
         self._files = files
         self._is_package = is_package
@@ -69,24 +45,13 @@ class Upload:
         if is_package:
             self._refuse_to_overwrite()
         self.discard()
-        needed = sum(files[name][1] for name in self.wanted)
-        if not is_package and folder.is_dir():
-            self._prune(needed)
+        needed = sum(files[name][1] + _BLOCK for name in self.wanted)
+        shelves.use(folder, files)
+        folder.mkdir(parents=True, exist_ok=True)
+        shelves.make_room(folder, needed)
         if self.wanted:
-            (folder / _INCOMING).mkdir(parents=True)
+            (folder / INCOMING).mkdir()
             self._require_room(needed)
-
-    def _prune(self, needed: int) -> None:
-        """Those that were uploaded first go first."""
-        names = [path.name for path in self.folder.iterdir() if re.fullmatch("[0-9a-f]{64}", path.name)]
-        unused = {name: (self.folder / name).stat() for name in names if name not in self._files}
-        held = sum(own.st_size for own in unused.values())
-        excess = max(held - KEPT_BYTES, needed + SPARE_BYTES - _free_bytes(self.folder))
-        for name in sorted(unused, key=lambda name: unused[name].st_mtime):
-            if excess <= 0:
-                return
-            (self.folder / name).unlink()
-            excess -= unused[name].st_size
 
     def _refuse_to_overwrite(self) -> None:
         for name in self.wanted:
@@ -97,14 +62,14 @@ class Upload:
                 )
 
     def _require_room(self, needed: int) -> None:
-        free = _free_bytes(self.folder)
+        free = free_bytes(self.folder)
         if needed > free:
             self.discard()
             cause = f"{needed / 1e6:.1f} MB must go into {self.folder}, and {free / 1e6:.1f} MB are free"
             raise OSError(errno.ENOSPC, cause)
 
     def _staged(self, name: str) -> Path:
-        return self.folder / _INCOMING / hashlib.sha256(name.encode()).hexdigest()
+        return self.folder / INCOMING / hashlib.sha256(name.encode()).hexdigest()
 
     def append(self, name: str, content: bytes) -> None:
         digest, size = self._files[name]
@@ -132,4 +97,4 @@ class Upload:
         self.discard()
 
     def discard(self) -> None:
-        shutil.rmtree(str(self.folder / _INCOMING), ignore_errors=True)
+        shutil.rmtree(str(self.folder / INCOMING), ignore_errors=True)

@@ -10,13 +10,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Optional
 
-from ..errors import RunError
+from ..errors import RunError, Unknown
 from ..jetson import max_performance, needed_environment
 from ..power import open_meter
 from ..system import system_root
 from . import board
 from .child import Child
 from .monitor import Monitor
+from .shelves import Shelves
 from .store import Upload
 from .wire import GREETING, Message, Sender, receive
 
@@ -46,14 +47,18 @@ class Supervisor:
             board.load_overlay(self._root, request["overlay"])
         if request["max_performance"]:
             self._undo.enter_context(max_performance(self._root))
+        with board.as_login() as home:
+            self._shelves = Shelves(home)
         return {"kind": "facts", **board.facts(self._root, self._meter)}
 
     def on_modules(self, request: Message, payload: bytes) -> Message:
-        return {"kind": "modules", "versions": board.module_versions()}
+        return {"kind": "modules", "versions": board.module_versions(request["names"])}
 
     def on_offer(self, request: Message, payload: bytes) -> Message:
         with board.as_login() as home:
-            self._upload = Upload(home / request["folder"], request["files"], request["package"])
+            self._upload = Upload(
+                home / request["folder"], request["files"], request["package"], self._shelves
+            )
         self._undo.callback(self._upload.discard)
         return {"kind": "wanted", "names": self._upload.wanted, "folder": str(self._upload.folder)}
 
@@ -109,6 +114,8 @@ def _failure(error: Exception) -> Message:
         return {"kind": "error", "fault": "busy", "message": str(error)}
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return {"kind": "error", "fault": "disk_full", "message": f"the disk is full: {error.strerror}"}
+    if isinstance(error, Unknown):
+        return {"kind": "unknown", "what": error.what, "name": error.name, "known": error.known}
     if isinstance(error, (RunError, OSError)):
         return {"kind": "error", "fault": "refused", "message": str(error)}
     return {"kind": "error", "fault": "board", "message": traceback.format_exc()}
@@ -146,6 +153,6 @@ def main() -> None:
     with suppress(OSError):
         send(last)
         # Closing with unread input could reset the link before the last message is through.
-        while last["kind"] == "error" and requests.read(1 << 16):
+        while last["kind"] != "bye" and requests.read(1 << 16):
             pass
     os._exit(0)

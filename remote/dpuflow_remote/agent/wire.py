@@ -8,8 +8,6 @@ from typing import Any, Callable, Dict, Tuple
 GREETING = b"\ndpuflow agent 1\n"
 """What comes before it is the noise of a login."""
 _LENGTHS = struct.Struct("<II")
-_LONGEST_HEADER = 1 << 26
-_LONGEST_PAYLOAD = 1 << 29
 
 Message = Dict[str, Any]
 
@@ -19,10 +17,15 @@ def pack(message: Message, payload: bytes = b"") -> bytes:
     return _LENGTHS.pack(len(header), len(payload)) + header + payload
 
 
-def receive(read: Callable[[int], bytes]) -> Tuple[Message, bytes]:
-    """Raises EOFError at the end of the stream, and ValueError for what is no message."""
+def receive(
+    read: Callable[[int], bytes], fits: Callable[[int, int], bool] = lambda header, payload: True
+) -> Tuple[Message, bytes]:
+    """Raises EOFError at the end of the stream, and ValueError for what is no message.
+
+    `fits` is asked about the two lengths before anything is read.
+    """
     header_size, payload_size = _LENGTHS.unpack(_exactly(read, _LENGTHS.size))
-    if header_size > _LONGEST_HEADER or payload_size > _LONGEST_PAYLOAD:
+    if not fits(header_size, payload_size):
         raise ValueError("a message is too long")
     message = json.loads(_exactly(read, header_size).decode())
     if not isinstance(message, dict) or not isinstance(message.get("kind"), str):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, NamedTuple, Optional, Tuple
 
+from .. import cache
 from ..errors import RunError
 
 _WORKSPACE_BYTES = 1 << 30
@@ -27,8 +28,8 @@ class Request(NamedTuple):
     @property
     def cache_file(self) -> Path:
         digest = hashlib.sha256(self.onnx + json.dumps(self[1:], sort_keys=True).encode()).hexdigest()
-        cache = os.environ.get("DPUFLOW_CACHE") or Path.home() / ".cache" / "dpuflow"
-        return Path(cache, "tensorrt", digest + ".engine")
+        folder = os.environ.get("DPUFLOW_CACHE") or Path.home() / cache.CACHE
+        return Path(folder, "tensorrt", digest + ".engine")
 
 
 def version_of(trt: Any) -> Tuple[int, ...]:
@@ -41,17 +42,21 @@ def read_cached(request: Request) -> Optional[bytes]:
         content = request.cache_file.read_bytes()
     except OSError:
         return None
+    cache.mark_used(request.cache_file)
     return content[32:] if hashlib.sha256(content[32:]).digest() == content[:32] else None
 
 
 def keep(request: Request, engine: bytes) -> None:
     """A full or read-only disk costs only the time of the next build."""
+    file = request.cache_file
     with suppress(OSError):
-        request.cache_file.parent.mkdir(parents=True, exist_ok=True)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        others = [cache.entry([own]) for own in file.parent.glob("[0-9a-f]" * 64 + ".engine")]
+        cache.prune(others, len(engine) + cache.SPARE_BYTES - cache.free_bytes(file.parent))
         try:
-            request.cache_file.write_bytes(hashlib.sha256(engine).digest() + engine)
+            file.write_bytes(hashlib.sha256(engine).digest() + engine)
         except OSError:
-            request.cache_file.unlink()
+            file.unlink()
 
 
 def build(trt: Any, logger: Any, request: Request) -> bytes:

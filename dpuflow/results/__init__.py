@@ -5,24 +5,37 @@ exact for accuracy and meaningless for time and power. "estimated": the timing m
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from dpuflow.settings import read_versioned, validated
+from dpuflow.settings import check_size, read_text, read_versioned, validated
 
 FORMAT = "dpuflow-result"
 VERSION = 1
+MOST_BYTES = 1 << 28
+"""An hour of power samples takes 3 MB."""
 
 Kind = Literal["measured", "simulated", "estimated"]
 PHASES = ("decode", "preprocess", "inference", "host", "postprocess")
 Scope = Literal["board", "module", "chip", "cpu", "unknown"]
 """What the summed rails feed: the whole board, a module without its carrier, a chip, or a PC's CPU."""
 Fault = Literal["interrupted", "link", "aborted", "disk_full", "unreadable_image", "busy", "refused", "board"]
-Positive = Annotated[float, Field(gt=0)]
+# The bounds are far from any real figure. Within them, nothing that a report computes can overflow.
+Signed = Annotated[float, Field(ge=-1e30, le=1e30)]
+Amount = Annotated[float, Field(ge=0, le=1e30)]
+Positive = Annotated[float, Field(gt=0, le=1e30)]
+Count = Annotated[int, Field(ge=0, lt=1 << 63)]
+Item = TypeVar("Item")
+Many = Annotated[tuple[Item, ...], Field(fail_fast=True)]
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.6g}")
 
 
 class Record(BaseModel):
@@ -33,11 +46,11 @@ class Timing(Record):
     """Milliseconds for a frame. Warm-up frames are left out."""
 
     kind: Kind
-    min: float
-    mean: float
-    median: float
-    p99: float
-    max: float
+    min: Amount
+    mean: Amount
+    median: Amount
+    p99: Amount
+    max: Amount
 
     @classmethod
     def of(cls, milliseconds: Sequence[float] | np.ndarray, kind: Kind) -> Self:
@@ -49,15 +62,15 @@ class Timing(Record):
 class Power(Record):
     kind: Kind
     scope: Scope
-    rails: tuple[str, ...]
+    rails: Many[str]
     """Those that were summed."""
-    unreadable_rails: tuple[str, ...] = ()
+    unreadable_rails: Many[str] = ()
     """Those that belong in the sum, and are missing from it."""
     idle_watts: Positive | None
     watts: Positive
-    joules_per_frame: float
-    fps_per_watt: float
-    trace: tuple[tuple[float, float], ...]
+    joules_per_frame: Amount
+    fps_per_watt: Amount
+    trace: Many[tuple[Signed, Signed]]
     """(seconds, watts) at 40 Hz. Second 0 is the start of the run; the idle samples come before it."""
 
 
@@ -72,22 +85,22 @@ class Health(Record):
 class Run(Record):
     """One pass over the images, with one number of streams."""
 
-    streams: int
-    workers: int
-    batch: int
-    threads_per_worker: int
-    frames: int
+    streams: Count
+    workers: Count
+    batch: Count
+    threads_per_worker: Count
+    frames: Count
     kind: Kind
     """Of `fps`, `latency` and `latencies_ms`."""
-    fps: float
+    fps: Amount
     """Frames over the wall time, which includes decoding the files."""
     latency: Timing
     """From a decoded image to its prediction: every phase but "decode"."""
     phases: dict[str, Timing]
     """Each of PHASES. A pipeline adds "<stage>/<phase>", which is a part of that phase."""
-    latencies_ms: tuple[float, ...]
+    latencies_ms: Many[Amount]
     """Of each frame, in the order of the images."""
-    detections: int
+    detections: Count
     """In all frames."""
     power: Power | None = None
     """None where there is no sensor."""
@@ -96,19 +109,19 @@ class Run(Record):
 
 class Accuracy(Record):
     kind: Kind
-    images: int
+    images: Count
     metric: str
     """The key of the headline score."""
-    scores: dict[str, float]
+    scores: dict[str, Signed]
     """In points: "ap", "ap50" and "ap75", or "top1" and "top5"."""
-    by_class: dict[str, float] = Field(default_factory=dict)
+    by_class: dict[str, Signed] = Field(default_factory=dict)
 
 
 class DataSet(Record):
     """Results are comparable only if the digests are equal."""
 
     name: str
-    images: int
+    images: Count
     digest: str
     """Of the images' contents, whatever their names and order."""
     labels_digest: str | None = None
@@ -117,12 +130,12 @@ class DataSet(Record):
 class ThresholdsRecord(Record):
     confidence: float
     nms: float
-    limit: int
+    limit: Count
 
 
 class DpuFacts(Record):
     fingerprint: str
-    cores: int
+    cores: Count
     clock_mhz: float | None = None
 
 
@@ -160,9 +173,9 @@ class Result(Record):
     created: datetime
     model: str
     board: str
-    """The profile that the build was made for."""
+    """The profile that the build was made for. `system` tells which board ran it."""
     precision: str
-    size: tuple[int, int]
+    size: tuple[Count, Count]
     """The input's width and height."""
     engine: str
     """One of "dpu", "tensorrt" or "onnx"; "exact" for a DPU build on a machine with no DPU."""
@@ -171,12 +184,12 @@ class Result(Record):
     data: DataSet
     thresholds: ThresholdsRecord
     system: System
-    runs: tuple[Run, ...]
+    runs: Many[Run]
     accuracy: Accuracy | None = None
     partial: bool = False
     problem: Problem | None = None
     """Why it is partial."""
-    notes: tuple[str, ...] = ()
+    notes: Many[str] = ()
 
     @model_validator(mode="after")
     def _is_honest(self) -> Self:
@@ -191,5 +204,9 @@ class Result(Record):
 
 
 def read_result(path: str | Path) -> Result:
-    path = Path(path)
+    check_size(path := Path(path), MOST_BYTES)
+    # Straight from the text is twice as fast. The way below words what is wrong.
+    with suppress(ValidationError):
+        if {"format", "version"} <= (result := Result.model_validate_json(read_text(path))).model_fields_set:
+            return result
     return validated(read_versioned(path, FORMAT, VERSION, "a result of `dpuflow bench`"), Result, path)
