@@ -53,7 +53,7 @@ def finish_conv(total: Integers, bias: Integers, shift_bias: int, shift_cut: int
 
 @register_jitable
 def hard_sigmoid(value: Integers, shift_bias: int, shift_cut: int) -> Integers:
-    return activate(HARD_SIGMOID_FACTOR * (value + (3 << shift_bias)), shift_cut, ACT_RELU)
+    return np.maximum(round_to_int8(HARD_SIGMOID_FACTOR * (value + (3 << shift_bias)), shift_cut), 0)
 
 
 @register_jitable

@@ -55,13 +55,18 @@ def waits(instructions: np.ndarray) -> np.ndarray:
     return givers
 
 
-@cached_jit()
+@cached_jit(no_cfunc_wrapper=True, error_model="numpy")
 def _run(
-    queues: np.ndarray, givers: np.ndarray, cycles: np.ndarray, finish: np.ndarray, order: np.ndarray
+    queues: np.ndarray,
+    givers: np.ndarray,
+    cycles: np.ndarray,
+    finish: np.ndarray,
+    order: np.ndarray,
+    heads: np.ndarray,
+    free: np.ndarray,
 ) -> int:
+    """For each queue, `heads` is its next instruction, and `free` when its last one finished."""
     count = len(queues)
-    heads = np.zeros(4, np.int64)
-    free = np.zeros(4, np.int64)
     for done in range(count):
         chosen, start = count, 0
         for queue in range(4):
@@ -97,5 +102,6 @@ def run_queues(queues: np.ndarray, givers: np.ndarray, cycles: np.ndarray) -> tu
         np.ascontiguousarray(cycles, np.int64),
         finish,
         order,
+        *np.zeros((2, len(Queue)), np.int64),  # Allocating in Numba takes long to compile.
     )
     return order[:done], finish

@@ -47,6 +47,10 @@ class Graph:
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        # The name comes from a file's, which need not be UTF-8, as the formats that we write are.
+        object.__setattr__(self, "name", self.name.encode(errors="replace").decode())
+
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
         return {tensor.name: tensor for tensor in (*self.inputs, *(node.output for node in self.nodes))}

@@ -16,11 +16,12 @@ def test_every_subgraph_runs_from_its_own_inputs(cli, tmp_path):
         "--inputs",
         folder / "golden.npz",
         "-o",
-        tmp_path / "é.npz",
+        tmp_path / "é.NPZ",
         "--json",
     )
     assert result.json()["dpu_subgraphs"] == 2
-    np.testing.assert_equal(dict(np.load(tmp_path / "é.npz")), dict(np.load(folder / "golden.npz")))
+    assert "Simulating" in result.stderr
+    np.testing.assert_equal(dict(np.load(tmp_path / "é.NPZ")), dict(np.load(folder / "golden.npz")))
 
 
 @pytest.mark.parametrize(

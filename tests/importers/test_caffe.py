@@ -12,8 +12,12 @@ from hypothesis import strategies as st
 
 from dpuflow.caffe_format import TrainedNet
 from dpuflow.errors import InputError
+from dpuflow.graph import ops
 from dpuflow.importers import import_model
+from dpuflow.rewrites import legalize, simplify
 from tests import needs
+from tests.dpu.machine_code import B4096
+from tests.exporters.test_caffe import check as check_export
 from tests.importers.references import assert_close, ours, picture
 
 BLOB = np.random.default_rng(0).normal(0, 2, (1, 4, 10, 13)).astype(np.float32)
@@ -210,6 +214,19 @@ def test_a_prototxt_as_people_save_it(tmp_path):
 def test_a_bad_prototxt_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"net\.prototxt: .*{message}"):
         import_model(write(tmp_path, text, y=[(6, 4, 3, 3), (6,)]))
+
+
+@pytest.mark.parametrize("region", ["ACROSS_CHANNELS", "WITHIN_CHANNEL"])
+def test_an_lrn_is_exported_again_and_stays_in_float(tmp_path, region):
+    lrn = layer("LRN", f"lrn_param {{ alpha: 0.1 norm_region: {region} }}", "y", "norm")
+    text = (
+        CONV + lrn + layer("Convolution", "convolution_param { num_output: 2 kernel_size: 1 }", "norm", "z")
+    )
+    path = write(tmp_path, text, y=[(6, 4, 3, 3), (6,)], z=[(2, 6, 1, 1), (2,)])
+    graph = simplify(import_model(path).graph).graph
+    check_export(graph, {"x": BLOB.transpose(0, 2, 3, 1)})
+    reasons = {type(node.op): node.host_reason for node in legalize(graph, B4096).graph.nodes}
+    assert "too wide for int8" in reasons[ops.Mul] == reasons[ops.AvgPool]
 
 
 def test_the_older_format_of_vgg(tmp_path):

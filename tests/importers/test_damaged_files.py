@@ -1,5 +1,6 @@
 """Seeded damage to the bytes of each kind of model and settings file, and files past the size limits."""
 
+import os
 import shutil
 from random import Random
 
@@ -90,6 +91,13 @@ def test_a_download_that_went_wrong_is_named(folder, name, content, cause):
     (folder / name).write_text(content)
     with pytest.raises(InputError, match=f"{name}: {cause}"):
         READERS[name](folder)
+
+
+@pytest.mark.parametrize("to", ["onnx", "caffe"])
+def test_a_file_may_be_named_in_another_encoding(cli, folder, to):
+    for path in folder.glob("net.*"):
+        path.rename(path.with_stem(os.fsdecode("modèle".encode("latin-1"))))
+    assert cli("export", *folder.glob("*.cfg"), "--to", to, "-o", folder / "out", "--json").json()["files"]
 
 
 def test_suffixes_may_be_upper_case(folder):

@@ -118,6 +118,8 @@ def test_a_bad_cfg_is_refused(cfg, old, new, message):
         (HEADER + VALUES.tobytes() + bytes(4), "4 bytes too long"),
         (HEADER + (VALUES * np.nan).tobytes(), r"layer 0 \[convolutional\] holds NaN"),
         (HEADER + (-VALUES).tobytes(), "negative variance"),
+        (HEADER + (VALUES[:99] * 1e38).tobytes(), "too short"),
+        (HEADER + (VALUES * 1e38).tobytes(), "NaN or infinity"),
         (b"", "has 0 bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

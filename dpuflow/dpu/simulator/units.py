@@ -143,7 +143,7 @@ def _finish_alu(op: np.void, total: int, largest: int, parameter: int) -> int:
     if mode == _DEPTHWISE or mode == _UNBIASED:  # noqa: SIM109
         return finish_conv(total, parameter, op["shift_bias"], op["shift_cut"], op["act_type"])
     if mode == _HARD_SIGMOID:
-        return hard_sigmoid(total, op["shift_bias"], op["shift_cut"])
+        return hard_sigmoid(total, op["shift_bias"], int64(op["shift_cut"]))
     if mode == _PRELU or mode == _LEAKY:  # noqa: SIM109
         value = total if total >= 0 else total * (parameter if mode == _PRELU else op["multi_factor"])
         right = _right_shift(op["shift_prelu_n"] if value < 0 else op["shift_prelu_p"], int64(32))

@@ -13,6 +13,7 @@ from dpuflow.importers.stand_in import placeholder
 from dpuflow.model_files import read_model_file
 
 _EPSILON = 1e-5
+_DIVERGED = "holds NaN or infinity, as after training diverges"
 
 
 class Weights:
@@ -46,9 +47,7 @@ class Weights:
             return np.full(shape, stand_in, np.float32) if stand_in else placeholder(*shape)
         values = np.frombuffer(self._data, "<f4", count, 4 * start).reshape(shape)
         if not np.isfinite(values).all():
-            self._fault = (
-                self._fault or f"layer {section.label} holds NaN or infinity, as after training diverges"
-            )
+            self._note(section, _DIVERGED)
             return placeholder(*shape)
         return values
 
@@ -68,12 +67,17 @@ class Weights:
         )
         self.trained -= 2 * bias.size
         if variance.min() < 0:
-            self._fault = (
-                self._fault or f"layer {section.label} gets a negative variance, so they are another cfg's"
-            )
+            self._note(section, "gets a negative variance, so they are another cfg's")
         scale = gain / np.sqrt(np.abs(variance) + _EPSILON)
         with np.errstate(over="ignore"):
-            return scale.astype(np.float32), (bias - mean * scale).astype(np.float32)
+            folded = np.array([scale, bias - mean * scale]).astype(np.float32)
+        if not np.isfinite(folded).all():
+            self._note(section, _DIVERGED)
+            folded[:] = 0
+        return folded[0], folded[1]
+
+    def _note(self, section: Section, fault: str) -> None:
+        self._fault = self._fault or f"layer {section.label} {fault}"
 
     def finish(self, cfg: Path) -> None:
         if self.path and (spare := len(self._data) - 4 * self._taken):

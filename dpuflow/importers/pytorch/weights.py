@@ -23,7 +23,12 @@ WRAPPERS = ("module.", "_orig_mod.")  # DataParallel's and torch.compile's
 def require(package: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(package)
-    except ImportError as error:
+    except (ImportError, OSError) as error:
+        if not (isinstance(error, ModuleNotFoundError) and error.name == package):
+            raise InputError(
+                f"{purpose} needs {package}, which is installed but does not import ({error}). "
+                "Reinstall it, or give an ONNX export, which needs no torch"
+            ) from error
         wanted = package if package == "torchvision" else '".[torch]" in your clone of dpuflow'
         raise InputError(f"{purpose} needs {package}: pip install {wanted}") from error
 
