@@ -1,0 +1,43 @@
+"""Networks that other toolchains refused, or that ran well on the host and poorly on the device."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from tests import needs
+from tests.importers.onnx.test_decoding import yolov8_after
+from tests.user_reports.networks import heat_maps_on_mobilenet_v2, raw_recipe
+
+
+def test_heat_maps_on_mobilenet_v2_are_the_same_on_the_host_the_simulator_and_a_board(cli, zynq, labels):
+    recipe, picture = raw_recipe(heat_maps_on_mobilenet_v2()), min(labels.parent.glob("*.jpg"))
+    built = cli("build", recipe, "--board", "zcu104", "--calib", labels.parent, "-o", "pose", "--json").json()
+    assert (built["summary"]["dpu_subgraphs"], built["summary"]["host_layers"]) == (1, [])
+    assert cli("run", "pose", picture, "--dump", "host.npz").status == 0
+    assert cli("run", "pose", picture, "--dump", "board.npz", "--on", "lab").status == 0
+    assert cli("simulate", "pose/model.xmodel", "--inputs", "host.npz", "-o", "code.npz").status == 0
+    host, board, code = (dict(np.load(f"{name}.npz")) for name in ("host", "board", "code"))
+    assert host["out/y"].shape == (1, 16, 16, 17) and len(np.unique(host["out/y"])) > 30
+    np.testing.assert_equal(board, host)
+    np.testing.assert_equal(code, host)
+
+
+def test_yolov4_goes_from_its_cfg_to_one_subgraph_for_release_3(cli):
+    """All its layers, with a thirty-second of the filters in all but the heads."""
+    official = needs.data("models/cfg/yolov4.cfg").read_text()
+    narrow = re.sub(r"filters=(?!255)(\d+)", lambda found: f"filters={max(int(found[1]) // 32, 4)}", official)
+    Path("yolov4.cfg").write_text(narrow)
+    (result,) = cli("check", "yolov4.cfg", "--board", "zcu104@3.0", "--size", "32x32", "--json").json()
+    assert (result["ok"], result["dpu_subgraphs"], result["host_layers"]) == (True, 1, [])
+
+
+def test_boxes_and_scores_in_one_tensor_get_no_int8_scale_on_a_jetson(cli, labels):
+    recipe = raw_recipe(yolov8_after("s0 = Conv(x, w0) features = Relu(s0)"))
+    options = ("--board", "jetson-orin", "--precision", "int8", "--calib", labels.parent, "-o", "orin")
+    assert cli("build", recipe, *options).status == 0
+    kinds = [node.op_type for node in onnx.load("orin/model.onnx").graph.node]
+    assert "QuantizeLinear" in kinds
+    after_the_heads = kinds[min(kinds.index("Softmax"), kinds.index("Sigmoid")) :]
+    assert "Concat" in after_the_heads and "QuantizeLinear" not in after_the_heads
