@@ -1,88 +1,128 @@
 """Reads a camera's intrinsics from the file that a calibration wrote."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
-import cv2
 import numpy as np
 import yaml
 from dpuflow_remote import Camera
 
 from dpuflow.errors import InputError
-from dpuflow.settings import read_text
+from dpuflow.settings import check_size, read_text
 
-_MATRIX_KEYS = ("camera_matrix", "cameraMatrix", "cam_K", "K", "mtx")
-_DISTORTION_KEYS = ("distortion_coefficients", "dist_coeffs", "distCoeffs", "dist_coeff", "dist", "D")
-_SIZE_KEYS = (("image_width", "image_height"), ("width", "height"))
+MAX_CAMERA_BYTES = 2**20
+_MATRIX_KEYS = ("camera_matrix", "cameraMatrix", "cam_K", "K", "k", "mtx")
+_DISTORTION_KEYS = (
+    "distortion_coefficients",
+    "dist_coeffs",
+    "distCoeffs",
+    "dist_coeff",
+    "dist",
+    "coeffs",
+    "D",
+    "d",
+)
+_COEFFICIENT_KEYS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+_SIZE_KEYS = (("image_width", "image_height"), ("width", "height"), ("w", "h"))
+_SIDES_KEYS = ("image_size", "imageSize", "cameraResolution", "resolution")
+_MODEL_KEYS = ("distortion_model", "camera_model", "model")
+_FISHEYE = re.compile("equidistant|fisheye|kannala", re.IGNORECASE)
 _DISTORTION_LENGTHS = (4, 5, 8, 12, 14)
 
 
 def read_camera(path: Path) -> Camera:
     """OpenCV's FileStorage, a ROS camera_info file, or BOP's camera.json."""
+    check_size(path, MAX_CAMERA_BYTES)
     text = read_text(path).lstrip()
     try:
         return _camera(_entries(text))
-    except (cv2.error, SystemError, yaml.YAMLError, RecursionError) as error:
+    except (ElementTree.ParseError, yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path}: is not valid YAML, XML or JSON") from error
-    except (ValueError, TypeError, KeyError, OverflowError) as error:
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise InputError(f"{path}: is not a camera's intrinsics: {error}") from error
 
 
 def pinhole_matrix(values: Any) -> np.ndarray:
     """Raises ValueError unless these are the nine numbers of a camera matrix, row by row."""
     matrix = np.array(values, float).ravel()
-    if len(matrix) != 9 or not np.isfinite(matrix).all():
+    if len(matrix) != 9 or not (np.abs(matrix) < 1e9).all():
         raise ValueError("a camera matrix has nine numbers")
     if min(matrix[0], matrix[4]) <= 0 or matrix[[3, 6, 7, 8]].tolist() != [0, 0, 0, 1]:
         raise ValueError("a camera matrix has the rows (fx, 0, cx), (0, fy, cy) and (0, 0, 1)")
+    if min(matrix[0], matrix[4]) < 10:
+        raise ValueError("fx and fy are in pixels, not in millimetres or shares of the picture")
     return matrix.reshape(3, 3)
 
 
 def _entries(text: str) -> dict[str, Any]:
-    if text.startswith(("%YAML", "<?xml")):
-        storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
-        return _plain(storage.root())
-    document = json.loads(text) if text.startswith("{") else yaml.load(text, yaml.BaseLoader)
+    """OpenCV's own reader is not used, as a damaged file can crash it."""
+    if text.startswith("<"):
+        document = _plain(ElementTree.fromstring(text))
+    elif text.startswith("{"):
+        document = json.loads(text)
+    else:
+        # OpenCV's first line is not quite YAML, and `rostopic echo` ends each message with `---`.
+        document = next(yaml.load_all(re.sub(r"^%YAML.*", "", text), yaml.BaseLoader), None)
     return document if isinstance(document, dict) else {}
 
 
-def _plain(node: cv2.FileNode) -> Any:
-    if node.isMap():
-        return {key: _plain(node.getNode(key)) for key in node.keys()}  # noqa: SIM118
-    if node.isSeq():
-        return [_plain(node.at(index)) for index in range(node.size())]
-    return node.string() if node.isString() else node.real()
+def _plain(element: ElementTree.Element) -> Any:
+    if len(element):
+        return {child.tag: _plain(child) for child in element}
+    words = (element.text or "").split()
+    return words[0] if len(words) == 1 else words
 
 
 def _camera(entries: dict[str, Any]) -> Camera:
-    matrix, distortion = _numbers(entries, _MATRIX_KEYS), _numbers(entries, _DISTORTION_KEYS)
-    if matrix is None and {"fx", "fy", "cx", "cy"} <= set(entries):
-        matrix = np.array([entries["fx"], 0, entries["cx"], 0, entries["fy"], entries["cy"], 0, 0, 1], float)
+    matrix = _numbers(entries, _MATRIX_KEYS)
+    centre = next(
+        (keys for keys in (("cx", "cy"), ("ppx", "ppy")) if {"fx", "fy", *keys} <= set(entries)), None
+    )
+    if matrix is None and centre:
+        fx, fy, cx, cy = (float(entries[key]) for key in ("fx", "fy", *centre))
+        matrix = np.array([fx, 0, cx, 0, fy, cy, 0, 0, 1])
     if matrix is None:
         raise ValueError("it has no camera_matrix, and no fx, fy, cx and cy")
-    if entries.get("distortion_model") in ("equidistant", "fisheye") or float(
-        entries.get("fisheye_model", 0)
-    ):
+    return Camera(pinhole_matrix(matrix), _distortion(entries), _size(entries))
+
+
+def _distortion(entries: dict[str, Any]) -> np.ndarray | None:
+    models = [entries[key] for key in _MODEL_KEYS if isinstance(entries.get(key), str)]
+    if any(map(_FISHEYE.search, models)) or entries.get("fisheye_model", 0) not in (0, "0", "false"):
         raise ValueError("a fisheye lens is not supported; undistort the pictures first")
-    if distortion is None and (
-        unread := [key for key in entries if key.lower().startswith("dist") and key != "distortion_model"]
-    ):
+    distortion = _numbers(entries, _DISTORTION_KEYS)
+    if distortion is None and "k1" in entries:
+        distortion = np.array([float(entries.get(key, 0)) for key in _COEFFICIENT_KEYS])
+    unread = [key for key in entries if key.lower().startswith("dist") and key not in _MODEL_KEYS]
+    if distortion is None and unread:
         raise ValueError(f"'{unread[0]}' is not a known key; name it distortion_coefficients")
-    if distortion is not None and not distortion.any():
-        distortion = None
-    if distortion is not None and not (
-        len(distortion) in _DISTORTION_LENGTHS and np.isfinite(distortion).all()
-    ):
+    if distortion is None or not distortion.any():
+        return None
+    if len(distortion) not in _DISTORTION_LENGTHS or not (np.abs(distortion) < 1e9).all():
         raise ValueError("OpenCV's distortion has 4, 5, 8, 12 or 14 coefficients")
-    sizes = [(int(entries[w]), int(entries[h])) for w, h in _SIZE_KEYS if w in entries and h in entries]
-    if sizes and not 1 <= min(sizes[0]) <= max(sizes[0]) <= 16384:
-        raise ValueError("each side of its pictures is from 1 to 16384")
-    return Camera(pinhole_matrix(matrix), distortion, sizes[0] if sizes else None)
+    return distortion
+
+
+def _size(entries: dict[str, Any]) -> tuple[int, int] | None:
+    pairs = [[float(entries[w]), float(entries[h])] for w, h in _SIZE_KEYS if w in entries and h in entries]
+    sides = pairs[0] if pairs else _numbers(entries, _SIDES_KEYS)
+    if sides is None:
+        return None
+    if len(sides) != 2 or not 1 <= min(sides) <= max(sides) <= 16384:
+        raise ValueError("its pictures have a width and a height, each from 1 to 16384")
+    return int(sides[0]), int(sides[1])
 
 
 def _numbers(entries: dict[str, Any], keys: tuple[str, ...]) -> np.ndarray | None:
-    given = next((entries[key] for key in keys if key in entries), None)
-    if given is None:
+    key = next((key for key in keys if key in entries), None)
+    if key is None:
         return None
-    return np.array(given["data"] if isinstance(given, dict) else given, float).ravel()
+    given = entries[key].get("data") if isinstance(entries[key], dict) else entries[key]
+    # YAML's references can make a short file a list of any length, so rows are measured before they are read.
+    rows = [row if isinstance(row, list) else [row] for row in given] if isinstance(given, list) else None
+    if rows is None or sum(map(len, rows)) > max(_DISTORTION_LENGTHS):
+        raise ValueError(f"'{key}' is not a list of at most {max(_DISTORTION_LENGTHS)} numbers")
+    return np.array([float(value) for row in rows for value in row])

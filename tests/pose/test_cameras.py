@@ -1,6 +1,7 @@
 import cv2
 import numpy as np
 import pytest
+import yaml
 
 from dpuflow.cameras import read_camera
 from dpuflow.errors import InputError
@@ -46,4 +47,39 @@ def test_what_opencv_and_ros_write(name, tmp_path):
 def test_other_files_are_refused(text, cause, tmp_path):
     (tmp_path / "a.yml").write_text(text)
     with pytest.raises(InputError, match=cause):
+        read_camera(tmp_path / "a.yml")
+
+
+LENS = '"fx": 150, "fy": 140, "width": 128, "height": 96'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"height: 96\nwidth: 128\nd:\n{yaml.dump(DISTORTION)}k:\n{yaml.dump(MATRIX.ravel().tolist())}---\n",
+        f'{{{LENS}, "ppx": 61.5, "ppy": 49.25, "coeffs": {DISTORTION}}}',
+        f'{{{LENS}, "cx": 61.5, "cy": 49.25, "k1": -0.2, "k2": 0.05, "p1": 0.001}}',
+        f"mtx: {MATRIX.tolist()}\ndist: [{DISTORTION}]\nimage_size: [128, 96]",
+    ],
+)
+def test_what_ros_2_realsense_and_scripts_write(text, tmp_path):
+    (tmp_path / "a").write_text(text)
+    matrix, distortion, size = read_camera(tmp_path / "a")
+    assert (matrix.tolist(), distortion[:5].tolist(), size) == (MATRIX.tolist(), DISTORTION, (128, 96))
+
+
+LAUGHS = "a0: &a0 [1, 1]\n" + "".join(f"a{k + 1}: &a{k + 1} [*a{k}, *a{k}]\n" for k in range(40)) + "K: *a40"
+HOSTILE = {
+    "references": (LAUGHS, "not a camera"),
+    "deep YAML": ("%YAML:1.0\n---\na:\n" + "- " * 50_000, "not valid"),
+    "deep XML": ("<?xml version='1.0'?>" + "<a>" * 50_000 + "</a>" * 50_000, "not valid"),
+    "large": (" " * 2**21, "the limit"),
+    "millimetres": ("fx: 4.2\nfy: 4.2\ncx: 1\ncy: 1", "in pixels"),
+}
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_files_that_would_crash_or_mislead_are_refused(name, tmp_path):
+    (tmp_path / "a.yml").write_text(HOSTILE[name][0])
+    with pytest.raises(InputError, match=HOSTILE[name][1]):
         read_camera(tmp_path / "a.yml")
