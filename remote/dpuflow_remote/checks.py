@@ -46,5 +46,6 @@ def require_test_outputs(folder: Path, step: Step, engine: Engine, batch: int, s
             raise Mismatch(
                 f"the DPU does not reproduce the build's test outputs: {wrong.sum()} of the {wrong.size} "
                 f"values of '{name}' differ. Build again with the profile that `dpuflow probe HOST -o "
-                "board.toml` writes, and if it still differs, with --compiler vitis"
+                "board.toml` writes, and if it still differs, with --compiler vitis. `dpuflow compare BUILD "
+                "PICTURE --on HOST` finds the first layer that differs"
             )

@@ -86,11 +86,26 @@ def read_manifest(folder: Path) -> Dict[str, Any]:
 def load_plan(folder: Path, key: str = "plan") -> Plan:
     try:
         document = read_manifest(folder)[key]
-        steps = [step for own in (document, *document.get("stages", ())) for step in own["steps"]]
-        if not any(step.get("arrays") for step in steps):
-            return Plan(document, {})
+        bare = Plan(document, {})
+        for own in (bare, *bare.stages):
+            _check_steps(own)
+        if not any(step.get("arrays") for own in (bare, *bare.stages) for step in own.network):
+            return bare
         file = FLOAT_ARRAYS_FILE if key == "float_plan" else ARRAYS_FILE
         with np.load(str(folder / file), allow_pickle=False) as arrays:
             return Plan(document, dict(arrays))
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise RunError(f"{folder} is not a whole dpuflow build: {error}") from error
+
+
+def _check_steps(plan: Plan) -> None:
+    kinds = [step["step"] for step in plan.document["steps"]]
+    if (kinds[0], kinds[-1]) != ("preprocess", "decode") or not set(kinds[1:-1]) <= {"engine", "host"}:
+        raise ValueError("its plan's steps are out of order")
+    made = {plan.preprocess["output"]}
+    for step in (*plan.network, plan.decode):
+        if not made.issuperset(step["inputs"]):
+            raise ValueError("a step of its plan reads a tensor that none before it makes")
+        made.update(step.get("outputs", ()), [step["output"]] if step["step"] == "host" else ())
+    if not made <= set(plan.tensors):
+        raise ValueError("its plan does not describe all its tensors")

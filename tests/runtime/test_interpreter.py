@@ -11,6 +11,7 @@ from dpuflow_remote.boxes import Thresholds
 from dpuflow_remote.engines import Engine
 from dpuflow_remote.fixed import quantize
 from dpuflow_remote.interpreter import PHASES, Interpreter
+from dpuflow_remote.plan import load_plan
 
 from dpuflow import model as m
 from dpuflow.errors import InputError
@@ -146,3 +147,20 @@ def test_python_36_gives_the_same_results(tmp_path):
         np.testing.assert_allclose(
             result["numbers"], board.predict(folder)["numbers"], 1e-4, 1e-4, err_msg=folder.name
         )
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda plan: plan.update(tensors=None),
+        lambda plan: plan["tensors"].popitem(),
+        lambda plan: plan["steps"].insert(1, "engine"),
+        lambda plan: plan["steps"].pop(1),
+        lambda plan: plan["steps"].pop(),
+    ],
+)
+def test_a_malformed_plan_is_refused(damage, tmp_path):
+    damage(document := example("yolo").document)
+    (tmp_path / "manifest.json").write_text(json.dumps({"plan": document}))
+    with pytest.raises(RunError, match="not a whole dpuflow build"):
+        load_plan(tmp_path)
