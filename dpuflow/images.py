@@ -1,21 +1,46 @@
 """Finds and reads the user's pictures."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import overload
 
+import cv2
 import numpy as np
 from dpuflow_remote import RunError, plan
 from dpuflow_remote.pictures import read_picture
 from dpuflow_remote.preprocess import Preprocessor
+from PIL import (
+    BmpImagePlugin,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
 
 from dpuflow.errors import InputError
 from dpuflow.graph import Tensor
 from dpuflow.model import Preprocessing
+from dpuflow.settings import check_size
 
 IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+MAX_PICTURE_BYTES = 2**30
+MAX_PIXELS = 2**28
+MAX_SIDE = 65_500
+"""As in a JPEG file."""
+_HEADER_READERS = (
+    JpegImagePlugin.JpegImageFile,
+    PngImagePlugin.PngImageFile,
+    BmpImagePlugin.BmpImageFile,
+    TiffImagePlugin.TiffImageFile,
+    PpmImagePlugin.PpmImageFile,
+    WebPImagePlugin.WebPImageFile,
 )
 
 
@@ -23,18 +48,19 @@ def find_images(folder: Path) -> list[Path]:
     """Every picture in the folder and below it, sorted. Hidden files and BOP's masks are passed over."""
     if not folder.is_dir():
         raise InputError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}")
-    paths = sorted(path for path in visible_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES)
-    paths = [path for path in paths if path.parent == folder or not _is_bop_label(path)]
-    if not paths:
+    if not (paths := pictures_among(visible_files(folder), folder)):
         raise InputError(f"{folder}: holds no pictures ({', '.join(sorted(IMAGE_SUFFIXES))})")
     return paths
 
 
-def _is_bop_label(path: Path) -> bool:
-    return (
-        path.parent.name in ("depth", "mask", "mask_visib")
-        and path.parent.with_name("scene_gt.json").exists()
-    )
+def pictures_among(files: Iterable[Path], folder: Path) -> list[Path]:
+    paths = sorted((path for path in files if path.suffix.lower() in IMAGE_SUFFIXES), key=attrgetter("parts"))
+    unwanted = {own for own in {path.parent for path in paths} - {folder} if _holds_bop_labels(own)}
+    return [path for path in paths if path.parent not in unwanted] if unwanted else paths
+
+
+def _holds_bop_labels(folder: Path) -> bool:
+    return folder.name in ("depth", "mask", "mask_visib") and folder.with_name("scene_gt.json").exists()
 
 
 def visible_files(folder: Path) -> Iterator[Path]:
@@ -45,7 +71,9 @@ def visible_files(folder: Path) -> Iterator[Path]:
             folders.clear()
             continue
         entered.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        folders[:] = sorted(
+            name for name in folders if not name.startswith(".") and name not in _SYSTEM_FOLDERS
+        )
         yield from (Path(parent, name) for name in files if not name.startswith("."))
 
 
@@ -55,10 +83,37 @@ def _refuse_folder(error: OSError) -> None:
 
 def read_image(path: Path) -> np.ndarray:
     """8-bit BGR, upright."""
+    check_picture(path)
     try:
         return read_picture(path)
     except RunError as error:
         raise InputError(str(error)) from error
+
+
+def write_image(path: Path, pixels: np.ndarray) -> None:
+    """OpenCV's own `imwrite` reports no cause when it fails."""
+    path.write_bytes(cv2.imencode(path.suffix, pixels)[1].tobytes())
+
+
+def is_within_limits(width: int, height: int) -> bool:
+    return width * height <= MAX_PIXELS and max(width, height) <= MAX_SIDE
+
+
+def check_picture(path: Path) -> None:
+    """By its header alone, since a small file can unpack to gigabytes."""
+    check_size(path, MAX_PICTURE_BYTES)
+    if not is_within_limits(*(size := _stated_size(path))):
+        raise InputError(
+            f"{path}: is {size[0]}x{size[1]}. The limit is {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side"
+        )
+
+
+def _stated_size(path: Path) -> tuple[int, int]:
+    """(0, 0) if the header is not understood. `Image.open` has a lower limit of its own, and warns of it."""
+    for reader in _HEADER_READERS if path.is_file() else ():
+        with suppress(Exception), reader(path) as picture:  # They share no error for a bad header.
+            return picture.size
+    return 0, 0
 
 
 class Samples(Sequence[dict[str, np.ndarray]]):

@@ -1,11 +1,17 @@
 """Reads picture files, the same way on the host and on a board."""
 
+import re
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
 from .errors import RunError
+
+_ALL_BITS = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
+_NETPBM = re.compile(rb"P[56](?:(?:\s|#.*\n)+(\d{1,9})){3}")
+"""It captures the last number of the header, which is the value of white."""
 
 
 def read_picture(path: Path) -> np.ndarray:
@@ -14,16 +20,43 @@ def read_picture(path: Path) -> np.ndarray:
         content = path.read_bytes()
     except OSError as error:
         raise RunError(f"{path}: {error.strerror}") from error
-    try:
-        picture = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)
-    except cv2.error:
-        picture = None
+    picture = _decoded(content, cv2.IMREAD_COLOR)
     if picture is None or _is_cut_jpeg(content):
         raise RunError(f"{path}: not a picture, or a damaged one")
+    header = _NETPBM.match(content[:4096])
+    if header and int(header.group(1)) not in (255, 65535):
+        # Cameras of 10 and 12 bits write these, and OpenCV does not look at the header's white.
+        return cv2.convertScaleAbs(_decoded(content, _ALL_BITS), alpha=255 / int(header.group(1)))
+    if not header and picture[::16, ::16].max() <= 16 and _leaves_high_bits_empty(content):
+        raise RunError(
+            f"{path}: has 16 bits and uses at most 12 of them, so it would be read as black. "
+            "Scale it to 8 bits, or to all 16"
+        )
     return picture
+
+
+def _decoded(content: bytes, flags: int) -> Any:
+    try:
+        return cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    except cv2.error:
+        return None
+
+
+def _leaves_high_bits_empty(content: bytes) -> bool:
+    """A dark 8-bit picture that was widened holds multiples of 256 or of 257."""
+    values = None if content.startswith(b"\xff\xd8") else _decoded(content, _ALL_BITS)
+    if values is None or values.dtype != np.uint16 or values.max() >= 4096:
+        return False
+    return bool((values % 256).any() and (values % 257).any())
 
 
 def _is_cut_jpeg(content: bytes) -> bool:
     """Some versions of OpenCV paint the missing rows grey and report nothing."""
     start_of_image, start_of_scan, end_of_image = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
-    return content.startswith(start_of_image) and content.rfind(end_of_image) < content.find(start_of_scan)
+    if not content.startswith(start_of_image):
+        return False
+    place = 2
+    # The application segments come first, and may hold a thumbnail with markers of its own.
+    while b"\xff\xe0" <= content[place : place + 2] <= b"\xff\xef":
+        place += 2 + int.from_bytes(content[place + 2 : place + 4], "big")
+    return content.rfind(end_of_image) < content.find(start_of_scan, place)

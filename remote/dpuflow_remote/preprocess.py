@@ -15,6 +15,7 @@ _INTERPOLATIONS = {
     "area": cv2.INTER_AREA,
     "nearest": cv2.INTER_NEAREST,
 }
+_MOST_CUT_AWAY = 64
 
 
 class Placement(NamedTuple):
@@ -46,16 +47,26 @@ class Preprocessor:
     def __call__(self, frame: np.ndarray) -> Tuple[np.ndarray, Placement]:
         frame = _as_bgr(frame)
         place = self.place(frame.shape[1], frame.shape[0])
-        if frame.shape[:2] != (place.height, place.width):
-            interpolation = _INTERPOLATIONS[self._step["interpolation"]]
-            frame = cv2.resize(frame, (place.width, place.height), interpolation=interpolation)
-        cut_left, cut_top = max(-place.left, 0), max(-place.top, 0)
-        values = self._convert(frame[cut_top : cut_top + self._height, cut_left : cut_left + self._width])
+        values = self._convert(self._resized(frame, place))
         if values.shape != self._blank.shape:
             canvas = self._blank.copy()
             canvas[place.top : place.top + place.height, place.left : place.left + place.width] = values
             values = canvas
         return values[np.newaxis], place
+
+    def _resized(self, frame: np.ndarray, place: Placement) -> np.ndarray:
+        """The part of the frame that the network sees."""
+        size, left, top = (place.width, place.height), max(-place.left, 0), max(-place.top, 0)
+        if place.width * place.height > _MOST_CUT_AWAY * self._width * self._height:
+            # Enlarging all of a long strip, to keep only its middle, would take gigabytes.
+            rows, columns = (
+                slice(start * whole // scaled, -(-(start + seen) * whole // scaled))
+                for start, seen, scaled, whole in zip((top, left), self._blank.shape, size[::-1], frame.shape)
+            )
+            frame, size, left, top = frame[rows, columns], (self._width, self._height), 0, 0
+        if frame.shape[1::-1] != size:
+            frame = cv2.resize(frame, size, interpolation=_INTERPOLATIONS[self._step["interpolation"]])
+        return frame[top : top + self._height, left : left + self._width]
 
     def place(self, width: int, height: int) -> Placement:
         fit = self._step["fit"]
