@@ -13,7 +13,9 @@ import scipy  # It loads scipy.spatial, which is slow to import, on first use.
 from dpuflow_remote.optics import MILLIMETRES
 
 from dpuflow.errors import InputError, suggestion
+from dpuflow.settings import read_bytes
 
+MAX_MESH_BYTES = 2**29
 _SUFFIXES = (".obj", ".ply", ".stl")
 _LEAST_MILLIMETRES = 3
 """A mesh that is smaller than this, and whose units nobody gave, is likely in metres."""
@@ -39,11 +41,12 @@ class Mesh:
     @cached_property
     def hull(self) -> np.ndarray:
         """The vertices that can touch a bounding box. Joggling lets a flat mesh through."""
-        if len(self.vertices) < 5:
-            return self.vertices
-        return self.vertices[
-            scipy.spatial.ConvexHull(self.vertices - self.centre, qhull_options="QJ").vertices
-        ]
+        # An STL file repeats each vertex for every face, and Qhull is slow on repeats.
+        ranked = self.vertices[np.lexsort(self.vertices.T)]
+        points = ranked[np.append(True, np.diff(ranked, axis=0).any(axis=1))]
+        if len(points) < 5:
+            return points
+        return points[scipy.spatial.ConvexHull(points - self.centre, qhull_options="QJ").vertices]
 
     @cached_property
     def diameter(self) -> float:
@@ -112,8 +115,8 @@ def _load(path: Path) -> Any:
     require_pose_extra()
     import trimesh
 
+    content = read_bytes(path, MAX_MESH_BYTES).removeprefix(b"\xef\xbb\xbf")
     try:
-        content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
         beside = trimesh.resolvers.FilePathResolver(str(path))
         loaded = trimesh.load_mesh(
             io.BytesIO(content), path.suffix[1:].lower(), resolver=beside, process=False

@@ -139,7 +139,7 @@ class Studio:
 
 
 def _chosen(hits: Hits, which: np.ndarray) -> Hits:
-    return Hits(*(values[which] for values in hits))
+    return hits if which.all() else Hits(*(values.compress(which, axis=0) for values in hits))
 
 
 def _in_front(hits: Hits, depth: np.ndarray) -> np.ndarray:
@@ -176,8 +176,12 @@ def _pattern(size: Size, rng: np.random.Generator) -> np.ndarray:
 def _through_a_lens(picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Blur, exposure, white balance and sensor noise."""
     blur = rng.uniform(0.4, 0.7 + max(picture.shape) / 800)
-    light = cv2.GaussianBlur(picture, (0, 0), blur) * (
-        rng.uniform(0.75, 1.2) * rng.uniform(0.92, 1.08, 3)
-    ).astype(np.float32)
-    light += rng.uniform(0, 6) * rng.standard_normal(picture.shape, np.float32) + rng.uniform(-15, 15)
-    return light.clip(0, 255).astype(np.uint8)
+    gains = (rng.uniform(0.75, 1.2) * rng.uniform(0.92, 1.08, 3)).astype(np.float32)
+    # By whole rows and in place, which NumPy does several times quicker.
+    blurred = cv2.GaussianBlur(picture, (0, 0), blur).reshape(len(picture), -1)
+    light = np.multiply(blurred, np.tile(gains, picture.shape[1]), dtype=np.float32)
+    strength, noise = rng.uniform(0, 6), rng.standard_normal(light.shape, np.float32)
+    noise *= strength
+    noise += rng.uniform(-15, 15)
+    light += noise
+    return light.clip(0, 255, out=light).astype(np.uint8).reshape(picture.shape)

@@ -4,11 +4,13 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+from dpuflow_remote.optics import nominal_camera
 from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from scipy.spatial.distance import pdist
 
+from dpuflow import synthesize
 from dpuflow.images import find_images
 from dpuflow.pose.mesh import Mesh, read_mesh
 from tests.pose.parts import BLOCKS, DIAMETER, bracket, exact_depth
@@ -144,3 +146,16 @@ def test_a_mesh_that_is_cut_short_is_refused(cli, mesh_file, tmp_path, kind, opt
     content, path = bracket().export(file_type=kind, **options), tmp_path / f"a.{kind[:3]}"
     path.write_bytes((content.encode() if isinstance(content, str) else content)[:-60])
     assert cli("synth", path, "-o", tmp_path / "out", *SMALL).status == 2
+
+
+def test_threads_change_no_file(mesh_file, tmp_path, monkeypatch):
+    contents = []
+    for threads in "13":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        synthesize(str(mesh_file), str(tmp_path / threads), 7, nominal_camera(64, 48))
+        contents.append([path.read_bytes() for path in sorted((tmp_path / threads).rglob("*.*"))])
+    assert contents[0] == contents[1] != []
+
+
+def test_pictures_past_the_limit_are_refused(cli, mesh_file, tmp_path):
+    assert "at most" in cli("synth", mesh_file, "-o", tmp_path / "a", "--size", "8192x8192").stderr
