@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dpuflow.model import Spec
+from dpuflow.settings import Spec
 
 
 class Overlap(Spec):
@@ -16,10 +16,16 @@ class Overlap(Spec):
     iou_by_class: dict[str, float]
 
 
-def pixel_counts(expected: np.ndarray, found: np.ndarray, classes: int) -> np.ndarray:
+def pixel_counts(
+    expected: np.ndarray, found: np.ndarray, classes: int, ignore: int | None = None
+) -> np.ndarray:
     """For each class, its pixels in both maps, in the expected one and in the found one."""
-    pairs = np.bincount((expected.astype(np.intp) * classes + found).ravel(), minlength=classes**2)
-    matrix = pairs.reshape(classes, classes)
+    expected, found = expected.ravel(), found.ravel()
+    # Maps are mostly long runs, and counting those is many times quicker.
+    starts = np.flatnonzero(np.append(True, (expected[1:] != expected[:-1]) | (found[1:] != found[:-1])))
+    lengths, known = np.diff(starts, append=len(found)), expected[starts] != ignore
+    pairs = expected[starts].astype(np.intp) * classes + found[starts]
+    matrix = np.bincount(pairs[known], lengths[known], classes**2).astype(np.int64).reshape(classes, classes)
     return np.stack((matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)))
 
 

@@ -44,16 +44,19 @@ def command(
 
     from dpuflow.build import open_build
     from dpuflow.deployment import open_on_board
-    from dpuflow.evaluation import open_model
+    from dpuflow.evaluation.local import local_predictors, runnable_build
     from dpuflow.evaluation.outputs import check_dump_file
-    from dpuflow.evaluation.running import Predictor, dpu_edges, find_sources, run_sources
+    from dpuflow.evaluation.running import dpu_edges, run_sources
+    from dpuflow.evaluation.sources import find_sources
     from dpuflow.evaluation.view import choose_view
     from dpuflow.folders import write_arrays
     from dpuflow.images import read_image
 
-    build, sources = open_build(folder), find_sources(inputs)
+    build, notes = open_build(folder), list[str]()
+    sources = find_sources(inputs, output, notes)
+    is_one_picture = len(sources) == 1 and not sources[0].is_video
     if dump:
-        if len(sources) > 1 or sources[0].is_video:
+        if not is_one_picture:
             raise InputError("--dump holds the tensors of one picture; give just one")
         check_dump_file(dump, build)
     if on == "local" and (overlay or board or sudo or host_key):
@@ -63,22 +66,25 @@ def command(
         access, progress = stack.enter_context(
             terminal(overlay=overlay, profile=board, sudo=sudo, host_key=host_key)
         )
-        model: Predictor
         if on == "local":
-            model = open_model(build, thresholds)
+            runnable = runnable_build(build)
+            plan, predictors = runnable.plan, local_predictors(runnable, thresholds, is_one_picture)
+            trace = runnable.interpreter(thresholds).trace if dump else None
         else:
             model = stack.enter_context(open_on_board(build, on, thresholds, access, progress))
-        tensors = dpu_edges(model, read_image(sources[0].path)) if dump else {}
-        record = run_sources(sources, model.predict, model.plan, output, progress, view)
+            plan, predictors, trace = model.plan, [model.predict], model.trace
+        tensors = dpu_edges(plan, trace, read_image(sources[0].path)) if dump and trace else {}
+        record = run_sources(sources, predictors, plan, output, notes, progress, view)
     if dump:
         write_arrays(dump, tensors)
     if as_json:
         print_json(record | {"output": str(output)})
         return
-    screen = console()
-    for path, entries in groupby(record["results"], key=lambda entry: entry["input"]):
-        screen.print(f"{path}: {_summary(list(entries))}", soft_wrap=True)
-    screen.print(f"Results are in {output}", soft_wrap=True)
+    by_input = groupby(record["results"], key=lambda entry: entry["input"])
+    lines = [f"{path}: {_summary(list(entries))}" for path, entries in by_input]
+    text = "\n".join([*lines, *notes, f"Results are in {output}"])
+    # A file's name need not be UTF-8.
+    console().out(text.encode(errors="replace").decode())
 
 
 def _summary(entries: list[dict[str, Any]]) -> str:

@@ -1,9 +1,7 @@
 """Scores a build beside its float model, or a model on its own."""
 
-import os
-import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,17 +10,16 @@ from dpuflow_remote.boxes import Thresholds
 
 from dpuflow.build import Build, open_build
 from dpuflow.evaluation.dataset import Dataset, Picture
-from dpuflow.evaluation.local import runnable_build
+from dpuflow.evaluation.local import Predict, local_predictors, runnable_build
 from dpuflow.evaluation.metrics import Scores, Size
 from dpuflow.evaluation.tasks import Task, condensed, read_labels, score, task_of
 from dpuflow.images import read_image
 from dpuflow.model import Model
 from dpuflow.plan.local import Runnable, runnable_model
-from dpuflow.progress import Progress, silent, step
+from dpuflow.progress import Progress, counted, silent, step
+from dpuflow.threads import spread
 
 FOR_SCORING = Thresholds(confidence=0.005, nms=0.45, limit=100)
-_MOST_WORKERS = 8
-"""Each holds its own copy of the networks."""
 
 
 @dataclass(frozen=True)
@@ -80,29 +77,16 @@ def score_model(model: Model, images: Path, labels: Path, limit: int | None = No
 def _predict(
     runnables: Sequence[Runnable], dataset: Dataset, thresholds: Thresholds, progress: Progress
 ) -> tuple[list[Size], list[Sequence[Prediction]]]:
-    """Decodes each picture once for all the networks. A thread takes whole pictures, which scales best."""
-    own = threading.local()
+    """Decodes each picture once for all the networks."""
 
-    def predict(picture: Picture) -> tuple[Size, list[Prediction]]:
+    def predict(predictors: Sequence[Predict], picture: Picture) -> tuple[Size, list[Prediction]]:
         frame = read_image(picture.path)
         size = (frame.shape[1], frame.shape[0])
         picture.check_size(size)
-        if not hasattr(own, "interpreters"):
-            own.interpreters = [runnable.interpreter(thresholds, threads=1) for runnable in runnables]
-        found = (interpreter.predict(frame, picture.camera) for interpreter in own.interpreters)
+        found = (own(frame, picture.camera) for own in predictors)
         return size, [condensed(runnables[0].plan, dataset, picture, prediction) for prediction in found]
 
-    results = []
-    with ThreadPoolExecutor(_workers()) as pool:
-        try:
-            for result in pool.map(predict, dataset.pictures):
-                results.append(result)
-                progress("Scoring", len(results), len(dataset.pictures))
-        finally:
-            pool.shutdown(cancel_futures=True)
+    workers = list(zip(*(local_predictors(runnable, thresholds) for runnable in runnables), strict=True))
+    with closing(spread(predict, workers, dataset.pictures)) as outcomes:
+        results = list(counted(progress, "Scoring", outcomes, len(dataset.pictures)))
     return [size for size, _ in results], list(zip(*(found for _, found in results), strict=True))
-
-
-def _workers() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(int(asked), 1) if asked.isdecimal() else min(os.cpu_count() or 1, _MOST_WORKERS)

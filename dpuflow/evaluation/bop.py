@@ -13,9 +13,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeIn
 from dpuflow.cameras import pinhole_matrix
 from dpuflow.errors import InputError
 from dpuflow.evaluation.classes import listed
-from dpuflow.evaluation.dataset import Dataset, Picture, PosedObject, Truth
+from dpuflow.evaluation.dataset import Dataset, Picture, PosedObject, Truth, read_label_json
 from dpuflow.images import find_images
-from dpuflow.settings import read_json, validated
+from dpuflow.settings import validated
 
 RESULTS_HEADER = "scene_id,im_id,obj_id,score,R,t,time"
 _TRUTHS = "scene_gt.json"
@@ -24,11 +24,16 @@ _SAME_BOUNDS = 0.02
 """As a share of the diameter."""
 
 Entry = TypeVar("Entry")
+_Length = Annotated[float, Field(gt=-1e12, lt=1e12)]
 
 
 def _is_rotation(values: list[float]) -> list[float]:
     matrix = np.reshape(values, (3, 3))
-    if not np.allclose(matrix @ matrix.T, np.eye(3), atol=0.05) or np.linalg.det(matrix) < 0:
+    if (
+        np.abs(matrix).max() > 2
+        or np.abs(matrix @ matrix.T - np.eye(3)).max() > 0.05
+        or np.linalg.det(matrix) < 0
+    ):
         raise ValueError("is not a rotation")
     return values
 
@@ -44,12 +49,12 @@ class _Entry(BaseModel):
 class _Pose(_Entry):
     obj_id: int
     cam_R_m2c: Annotated[list[float], Field(min_length=9, max_length=9), AfterValidator(_is_rotation)]
-    cam_t_m2c: tuple[float, float, float]
+    cam_t_m2c: tuple[_Length, _Length, _Length]
 
 
 class _View(_Entry):
     cam_K: Annotated[list[float], AfterValidator(_is_pinhole)]
-    depth_scale: PositiveFloat = 1
+    depth_scale: Annotated[float, Field(gt=0, lt=1e9)] = 1
 
 
 class _Visibility(_Entry):
@@ -200,5 +205,5 @@ def _numbered(folder: Path) -> dict[int, Path]:
 
 
 def _table(path: Path, entry: type[Entry]) -> dict[int, Entry]:
-    document = read_json(path)
+    document = read_label_json(path)
     return validated(document, RootModel[dict[NonNegativeInt, entry]], path).root  # type: ignore[valid-type]

@@ -13,7 +13,7 @@ from dpuflow.images import IMAGE_SUFFIXES, find_images
 from dpuflow.settings import check_size, read_text
 
 _PICTURE = rf".+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
-_CLASS_COLUMNS = ("label", "class", "category")
+_CLASS_COLUMNS = ("label", "labels", "class", "class_name", "category", "choice", "target")
 _LONGEST_LINE = 4096
 
 
@@ -57,16 +57,24 @@ def _lines(labels: Path) -> list[tuple[str, str]]:
             continue
         pictures = [cell for cell in cells if re.fullmatch(_PICTURE, cell, re.IGNORECASE)]
         if not pictures and not entries:
-            header = [cell.lower() for cell in cells]
+            header = cells
             continue
-        titled = [cell for title, cell in zip(header, cells, strict=False) if title in _CLASS_COLUMNS]
-        names = [cell for cell in titled or cells if cell and cell not in pictures]
+        names = _classes_in(cells, pictures, header)
         if len(pictures) != 1 or len(names) != 1:
             raise InputError(f"{labels}, line {number}: needs one picture's file name and one class")
         entries.append((pictures[0], names[0]))
     if not entries:
         raise InputError(f"{labels}: lists no picture with its class")
     return entries
+
+
+def _classes_in(cells: list[str], pictures: list[str], header: list[str]) -> list[str]:
+    columns = [(title, cell) for title, cell in zip(header, cells, strict=False) if cell not in pictures]
+    titled = [cell for title, cell in columns if title.lower() in _CLASS_COLUMNS]
+    if not titled and len(columns) > 1 and all(title and cell in ("0", "1") for title, cell in columns):
+        return [title for title, cell in columns if cell == "1"]  # Roboflow has a column for each class.
+    # A column of whole numbers that has been through pandas may end in .0
+    return [re.sub(r"^(\d+)\.0+$", r"\1", cell) for cell in titled or cells if cell and cell not in pictures]
 
 
 def _cells(line: str) -> Sequence[str]:

@@ -2,17 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, FailFast, Field
 
 from dpuflow.errors import InputError
 from dpuflow.evaluation.classes import match_classes
 from dpuflow.evaluation.coco_masks import Rle, labelled_mask
-from dpuflow.evaluation.dataset import MAX_LABEL_BYTES, Dataset, Picture, Truth
+from dpuflow.evaluation.dataset import Dataset, Picture, Truth, read_label_json
 from dpuflow.evaluation.pairing import pair_pictures
-from dpuflow.settings import check_size, read_json, validated
+from dpuflow.settings import validated
 
 _Position = Annotated[float, Field(gt=-1e9, lt=1e9)]
 _Length = Annotated[float, Field(ge=0, lt=1e9)]
@@ -29,11 +31,13 @@ class _Image(_Entry):
     height: int | None = None
 
 
-class _Annotation(_Entry):
+# There may be millions, and a model takes several times the time and memory of this.
+@dataclass(slots=True)
+class _Annotation:
     image_id: int | str
     category_id: int
     bbox: tuple[_Position, _Position, _Length, _Length]
-    iscrowd: Annotated[bool, BeforeValidator(lambda value: value or False)] = False
+    iscrowd: bool | None = False
     segmentation: Any = None
 
 
@@ -43,35 +47,58 @@ class _Category(_Entry):
 
 
 class _Instances(_Entry):
-    images: list[_Image]
-    annotations: list[_Annotation]
-    categories: list[_Category]
+    images: Annotated[list[_Image], FailFast()]
+    annotations: Annotated[list[_Annotation], FailFast()]
+    categories: Annotated[list[_Category], FailFast()]
 
 
 def read_coco(path: Path, images: Path, classes: Sequence[str], with_masks: bool = False) -> Dataset:
     instances, notes = _parse(path), list[str]()
     paths = pair_pictures([image.file_name for image in instances.images], images, path, notes)
-    present = {str(instances.images[position].id) for position in paths}
-    annotations = [entry for entry in instances.annotations if str(entry.image_id) in present]
-    if annotations and all(max(entry.bbox) <= 1 for entry in annotations):
+    objects = defaultdict(list)
+    for entry in instances.annotations:
+        objects[str(entry.image_id)].append(entry)
+    entries = [
+        (instances.images[position], objects[str(instances.images[position].id)]) for position in paths
+    ]
+    _check_boxes(entries, path)
+    names = {category.id: category.name for category in sorted(instances.categories, key=lambda c: c.id)}
+    used = {entry.category_id for _, own in entries for entry in own}
+    label_of = match_classes(names, used, classes, path, notes)
+    pictures = []
+    for file, (image, own) in zip(paths.values(), entries, strict=True):
+        truths = [
+            Truth(label, entry.bbox, bool(entry.iscrowd), _mask(entry, image, path) if with_masks else None)
+            for entry in own
+            if (label := label_of.get(entry.category_id)) is not None
+        ]
+        size = (image.width, image.height) if image.width and image.height else None
+        pictures.append(Picture(file, image.id, truths, size))
+    # Of two categories with one name, as Roboflow writes them, detections get the one that is in use.
+    ids = {label_of[id_]: id_ for id_ in sorted(label_of, key=used.__contains__)}
+    return Dataset(pictures, ids, notes)
+
+
+def _check_boxes(entries: list[tuple[_Image, list[_Annotation]]], path: Path) -> None:
+    """Refuses the two mistakes of home-made converters, which would otherwise only lower the scores."""
+    if not any(own for _, own in entries):
+        return
+    if all(max(entry.bbox) <= 1 for _, own in entries for entry in own):
         raise InputError(
             f"{path}: no box goes beyond 1. COCO's boxes are in pixels, not shares of the picture."
         )
-    names = {category.id: category.name for category in sorted(instances.categories, key=lambda c: c.id)}
-    label_of = match_classes(names, {entry.category_id for entry in annotations}, classes, path, notes)
-    truths, by_id = defaultdict(list), {str(image.id): image for image in instances.images}
-    for entry in annotations:
-        if entry.category_id in label_of:
-            mask = _mask(entry, by_id[str(entry.image_id)], path) if with_masks else None
-            truths[str(entry.image_id)].append(
-                Truth(label_of[entry.category_id], entry.bbox, entry.iscrowd, mask)
-            )
-    pictures = []
-    for position, file in paths.items():
-        image = instances.images[position]
-        size = (image.width, image.height) if image.width and image.height else None
-        pictures.append(Picture(file, image.id, truths[str(image.id)], size))
-    return Dataset(pictures, {label: id_ for id_, label in label_of.items()}, notes)
+    outside = 0
+    for image, own in entries:
+        width, height = image.width or 0, image.height or 0
+        for x, y, w, h in (entry.bbox for entry in own):
+            if not (x <= w <= width + 1 and y <= h <= height + 1):
+                return
+            outside += x + w > 1.1 * width or y + h > 1.1 * height
+    if outside > sum(len(own) for _, own in entries) / 10:
+        raise InputError(
+            f"{path}: its boxes fit their pictures only as two corners. "
+            "COCO's are left, top, width and height."
+        )
 
 
 def _mask(entry: _Annotation, image: _Image, path: Path) -> Rle:
@@ -82,8 +109,7 @@ def _mask(entry: _Annotation, image: _Image, path: Path) -> Rle:
 
 
 def _parse(path: Path) -> _Instances:
-    check_size(path, MAX_LABEL_BYTES)
-    document = read_json(path)
+    document = read_label_json(path)
     if not isinstance(document, dict):
         raise InputError(f"{path}: is not COCO labels: an object with images, annotations and categories")
     instances = validated(document, _Instances, path)
@@ -92,7 +118,10 @@ def _parse(path: Path) -> _Instances:
     for kind, ids in (("image", image_ids), ("category", category_ids)):
         if twice := [id_ for id_, count in ids.items() if count > 1]:
             raise InputError(f"{path}: the {kind} id {twice[0]} is given twice")
-        for index, entry in enumerate(instances.annotations):
-            if (id_ := str(getattr(entry, f"{kind}_id"))) not in ids:
-                raise InputError(f"{path}: annotations[{index}] has the {kind}_id {id_}, which is not listed")
+        given = list(map(attrgetter(f"{kind}_id"), instances.annotations))
+        if unknown := [id_ for id_ in dict.fromkeys(given) if str(id_) not in ids]:
+            raise InputError(
+                f"{path}: annotations[{given.index(unknown[0])}] has the {kind}_id {unknown[0]}, "
+                "which is not listed"
+            )
     return instances

@@ -5,12 +5,15 @@ from typing import Annotated, Any
 
 import numpy as np
 from dpuflow_remote import Prediction
-from dpuflow_remote.segmentation.pasting import full_mask
+from dpuflow_remote.segmentation.pasting import mask_in_window
 from faster_coco_eval.core import mask as rle
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, TypeAdapter, ValidationError
 
+from dpuflow.images import is_within_limits
+
 Rle = dict[str, Any]
-_MOST_PIXELS = 2**28
+_MOST_OUTLINE = 2**21
+"""Pixels around one object. COCO's code takes 100 bytes for each."""
 
 
 class _Runs(BaseModel):
@@ -25,7 +28,7 @@ def labelled_mask(segmentation: object, width: int | None, height: int | None) -
     """From an annotation's polygons or runs. Raises ValueError with the end of a sentence about it."""
     if not segmentation:
         raise ValueError("has no segmentation, which mask AP needs for every object")
-    if not (width and height and width > 0 and 0 < width * height <= _MOST_PIXELS):
+    if not (width and height and min(width, height) > 0 and is_within_limits(width, height)):
         raise ValueError("is of a picture whose width and height are missing or out of range")
     try:
         shape = _SEGMENTATION.validate_python(segmentation)
@@ -56,21 +59,30 @@ def _run_lengths(text: str) -> list[int]:
 def _from_polygons(polygons: list[list[float]], width: int, height: int) -> Rle:
     if any(len(points) % 2 or np.abs(points).max(initial=0) > 4 * max(width, height) for points in polygons):
         raise ValueError("has a polygon with an odd number of values, or far outside its picture")
-    if areas := [points for points in polygons if len(points) >= 6]:
-        return _as_text(rle.merge(rle.frPyObjects(areas, height, width)))
-    return encoded(np.zeros((height, width), bool))
+    areas = [points for points in polygons if len(points) >= 6]
+    if not areas:
+        return _as_text(rle.frPyObjects({"size": [height, width], "counts": [width * height]}, height, width))
+    corners = np.concatenate([[*points, *points[:2]] for points in areas]).reshape(-1, 2)
+    if np.abs(np.diff(corners, axis=0)).max(axis=1).sum() > _MOST_OUTLINE:
+        raise ValueError(f"has an outline of over {_MOST_OUTLINE:,} pixels")
+    return _as_text(rle.merge(rle.frPyObjects(areas, height, width)))
 
 
-def encoded(mask: np.ndarray) -> Rle:
-    return _as_text(rle.encode(np.asfortranarray(mask).view(np.uint8)))
+def encoded(mask: np.ndarray, corner: tuple[int, int] = (0, 0), size: tuple[int, int] | None = None) -> Rle:
+    """`mask` may be just a window, at `corner` (left, top) in a frame of `size` that is empty elsewhere."""
+    width, height = size or mask.shape[::-1]
+    columns, rows = np.divmod(np.flatnonzero(np.diff(mask.T, prepend=False, append=False)), len(mask) + 1)
+    edges, counts = np.unique((columns + corner[0]) * height + rows + corner[1], return_counts=True)
+    # A run that ends with one column and starts again with the next is one run.
+    runs = np.diff([0, *edges[(counts == 1) & (edges < width * height)], width * height]).tolist()
+    return _as_text(rle.frPyObjects({"size": [height, width], "counts": runs}, height, width))
 
 
 def predicted_masks(prediction: Prediction, size: tuple[int, int]) -> list[Rle]:
     """For a frame of this width and height. There are none unless the model gives masks."""
     masks = () if prediction.masks is None else prediction.masks
-    return [
-        encoded(full_mask(mask, box, size[::-1])) for mask, box in zip(masks, prediction.boxes, strict=False)
-    ]
+    windows = (mask_in_window(*own, size[::-1]) for own in zip(masks, prediction.boxes, strict=False))
+    return [encoded(likely > 0.5, (columns.start, rows.start), size) for (rows, columns), likely in windows]
 
 
 def _as_text(runs: Rle) -> Rle:

@@ -8,15 +8,23 @@ from typing import Any, NamedTuple
 from dpuflow_remote import Camera
 
 from dpuflow.errors import InputError
+from dpuflow.settings import check_size, read_json
 
 MAX_LABEL_BYTES = 2**30
 """For a file that covers a whole data set. COCO's largest has less than half of it."""
+
+Box = tuple[float, float, float, float]
+
+
+def read_label_json(path: Path) -> Any:
+    check_size(path, MAX_LABEL_BYTES)
+    return read_json(path)
 
 
 class Truth(NamedTuple):
     label: int
     """One of the model's classes."""
-    box: tuple[float, float, float, float] = (0, 0, 1, 1)
+    box: Box = (0, 0, 1, 1)
     """Left, top, width and height, in pixels or as shares of the picture: see `Dataset.relative`."""
     crowd: bool = False
     mask: dict[str, Any] | None = None

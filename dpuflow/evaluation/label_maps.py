@@ -1,6 +1,6 @@
 """Semantic segmentation: PNG masks as labels, and the intersection over union of each class."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from dpuflow.evaluation.classes import listed
 from dpuflow.evaluation.dataset import Dataset, Picture, Truth
 from dpuflow.evaluation.labels import require_images
 from dpuflow.evaluation.metrics import Scores, Size
-from dpuflow.evaluation.pairing import path_parts
+from dpuflow.evaluation.pairing import pair_files
 from dpuflow.images import find_images, visible_files
 from dpuflow.overlap import overlap_of, pixel_counts
 
@@ -25,7 +25,7 @@ def read_label_maps(labels: Path, images: Path | None, plan: Plan) -> Dataset:
     """A folder of masks named as the pictures are, or one such folder for each of the model's outputs."""
     images, notes = require_images(images, labels), list[str]()
     folders = _folders(labels, plan.decode["inputs"])
-    paths = [path for path in find_images(images) if not _lies_in(path, folders, images)]
+    paths = _without_masks(find_images(images), images, folders)
     masks = [_paired(paths, images, folder) for folder in folders]
     if bare := [path.relative_to(images) for path in paths if not all(path in own for own in masks)]:
         if len(bare) == len(paths):
@@ -36,7 +36,7 @@ def read_label_maps(labels: Path, images: Path | None, plan: Plan) -> Dataset:
     paths = [path for path in paths if all(path in own for own in masks)]
     truths, whites, first = defaultdict[Path, list[Truth]](list), [], 0
     for folder, own, count in zip(folders, masks, plan.decode["counts"], strict=True):
-        values = {path: np.flatnonzero(np.bincount(read_mask(own[path]).ravel())) for path in paths}
+        values = {path: _values_in(read_mask(own[path])) for path in paths}
         # With no 1 anywhere, ignoring white would leave a model of two classes nothing to find.
         whites.append(count == 2 and {0, _WHITE} == {0, *np.concatenate(list(values.values())).tolist()})
         notes += [f"The masks in {folder} are black and white, so white is class 1."] * whites[-1]
@@ -68,31 +68,27 @@ def folder_name(output: str) -> str:
     return output.replace("/", "_").replace("\\", "_").strip(".") or "_"
 
 
-def _lies_in(path: Path, folders: Sequence[Path], images: Path) -> bool:
-    """Whether it is a mask itself, where the masks are kept among the pictures."""
-    inner = (folder.resolve() for folder in folders if folder.resolve().is_relative_to(images.resolve()))
-    place = images.resolve() / path.relative_to(images)
-    return path.suffix.lower() == ".png" and any(place.is_relative_to(folder) for folder in inner)
+def _without_masks(paths: Sequence[Path], images: Path, folders: Sequence[Path]) -> list[Path]:
+    """For masks that are kept among the pictures."""
+    root, real = images.resolve(), [folder.resolve() for folder in folders]
+    inner = [images / folder.relative_to(root) for folder in real if folder.is_relative_to(root)]
+    return [
+        path for path in paths if not (path.suffix.lower() == ".png" and any(map(path.is_relative_to, inner)))
+    ]
 
 
 def _paired(paths: Sequence[Path], images: Path, folder: Path) -> dict[Path, Path]:
-    """The mask at the picture's own place in `folder`, or else the only one of its name."""
+    files = sorted(path for path in visible_files(folder) if path.suffix.lower() == ".png")
+    masks = pair_files(files, folder, paths, images)
+    if twice := [mask for mask, count in Counter(masks.values()).items() if count > 1]:
+        raise InputError(f"{twice[0]}: several pictures in {images} have its name; keep one of them")
+    return masks
 
-    def key(path: Path, root: Path) -> tuple[str, ...]:
-        return path_parts(str(path.relative_to(root).with_suffix("")))
 
-    masks = {key(path, folder): path for path in visible_files(folder) if path.suffix.lower() == ".png"}
-    namesakes = defaultdict(list)
-    for parts, mask in masks.items():
-        namesakes[parts[-1]].append(mask)
-    pictures: dict[Path, Path] = {}
-    for path in paths:
-        parts = key(path, images)
-        for mask in [masks[parts]] if parts in masks else namesakes[parts[-1]]:
-            if mask in pictures or (parts not in masks and namesakes[parts[-1]][1:]):
-                raise InputError(f"{mask}: may or may not be the mask of {path}; lay out both folders alike")
-            pictures[mask] = path
-    return {path: mask for mask, path in pictures.items()}
+def _values_in(mask: np.ndarray) -> np.ndarray:
+    """Masks are mostly long runs, so only the first pixel of each is counted."""
+    pixels = mask.ravel()
+    return np.flatnonzero(np.bincount(np.append(pixels[0], pixels[1:][pixels[1:] != pixels[:-1]])))
 
 
 def read_mask(path: Path) -> np.ndarray:
@@ -128,8 +124,8 @@ def with_counts(plan: Plan, dataset: Dataset, picture: Picture, prediction: Pred
     for path, white, found, classes in outputs:
         truth = read_mask(path)
         picture._replace(size=(truth.shape[1], truth.shape[0])).check_size((found.shape[1], found.shape[0]))
-        known = np.ones(truth.shape, bool) if white else truth != plan.decode["ignore"]
-        counts.append(pixel_counts((np.minimum(truth, 1) if white else truth)[known], found[known], classes))
+        ignore = None if white else plan.decode["ignore"]
+        counts.append(pixel_counts(np.minimum(truth, 1) if white else truth, found, classes, ignore))
     return prediction._replace(label_maps=None, outputs={"counts": np.hstack(counts)})
 
 

@@ -9,6 +9,7 @@ from dpuflow.evaluation.class_labels import read_classes
 from dpuflow.evaluation.coco_labels import read_coco
 from dpuflow.evaluation.dataset import Dataset
 from dpuflow.evaluation.yolo_labels import read_data_yaml, read_yolo_folder
+from dpuflow.evaluation.yolo_names import YAML_SUFFIXES
 
 
 def read_class_labels(labels: Path, images: Path | None, plan: Plan) -> Dataset:
@@ -30,7 +31,7 @@ def read_instances(labels: Path, images: Path | None, plan: Plan) -> Dataset:
 
 def read_boxes(labels: Path, images: Path | None, plan: Plan) -> Dataset:
     suffix = labels.suffix.lower()
-    if suffix in (".yaml", ".yml"):
+    if suffix in YAML_SUFFIXES:
         return read_data_yaml(labels, images, plan.classes)
     images = require_images(images, labels)
     if labels.is_dir():

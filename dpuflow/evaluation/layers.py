@@ -11,9 +11,8 @@ from dpuflow.graph import Graph
 from dpuflow.images import Samples
 from dpuflow.importers.onnx import import_onnx
 from dpuflow.importers.xir import import_xir
-from dpuflow.progress import Progress, silent
+from dpuflow.progress import Progress, counted, silent
 from dpuflow.quantizer.agreement import Agreement, compare, first_to_differ
-from dpuflow.quantizer.flow import visit
 from dpuflow.xmodel.names import graph_name
 
 _IMAGES = 16
@@ -41,9 +40,8 @@ def compare_layers(build: Build, paths: Sequence[Path], progress: Progress = sil
     reference = _with_graph_names(import_onnx(build.file(FLOAT), keep_decoding=True).graph)
     samples = Samples(paths, quantized.inputs[0], build.manifest.preprocessing)
     chosen = range(0, len(paths), max(len(paths) // _IMAGES, 1))[:_IMAGES]
-    outputs, layers = compare(
-        reference, quantized, visit(samples, chosen, "Comparing layers", progress), build.manifest.head
-    )
+    pictures = counted(progress, "Comparing layers", (samples[index] for index in chosen), len(chosen))
+    outputs, layers = compare(reference, quantized, pictures, build.manifest.head)
     return LayerComparison(len(chosen), outputs, layers, first_to_differ(layers))
 
 

@@ -1,8 +1,11 @@
 """Opens a build to run it on this machine."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
-from dpuflow_remote import RunError
+import numpy as np
+from dpuflow_remote import Camera, Prediction, RunError
 from dpuflow_remote.boxes import Thresholds
 from dpuflow_remote.interpreter import Interpreter
 from dpuflow_remote.plan import Plan, load_plan
@@ -10,8 +13,11 @@ from dpuflow_remote.plan import Plan, load_plan
 from dpuflow.build import Build, open_build
 from dpuflow.errors import InputError
 from dpuflow.plan.local import Runnable
+from dpuflow.threads import thread_count
 
 FOR_VIEWING = Thresholds()
+
+Predict = Callable[[np.ndarray, Camera | None], Prediction]
 
 
 def runnable_build(build: Build, key: str = "plan") -> Runnable:
@@ -31,6 +37,17 @@ def _runnable(build: Build, plan: Plan) -> Runnable:
     from dpuflow.importers.xir import dpu_subgraphs
 
     return Runnable(plan, build.folder, dpu_subgraphs(files["dpu"]))
+
+
+def local_predictors(runnable: Runnable, thresholds: Thresholds, alone: bool = False) -> list[Predict]:
+    """One for each thread, or with `alone` one that takes all cores. Each opens its networks on first use."""
+    count, threads = (1, thread_count()) if alone else (thread_count(), 1)
+
+    def predictor() -> Predict:
+        opened = cache(partial(runnable.interpreter, thresholds, threads))
+        return lambda frame, camera: opened().predict(frame, camera)
+
+    return [predictor() for _ in range(count)]
 
 
 def open_model(build: Build | str | Path, thresholds: Thresholds = FOR_VIEWING) -> Interpreter:

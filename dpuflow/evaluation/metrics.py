@@ -1,6 +1,7 @@
 """COCO's average precision, and top-1 and top-5 accuracy. All are in points, from 0 to 100."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from dpuflow_remote import Prediction
 from dpuflow_remote.plan import Plan
 
 from dpuflow.evaluation.coco_masks import predicted_masks
-from dpuflow.evaluation.dataset import Dataset
+from dpuflow.evaluation.dataset import Dataset, Picture
+from dpuflow.evaluation.precision import Shapes, Verdicts, matched, precisions
 
 Scores = dict[str, Any]
 Size = tuple[int, int]
@@ -23,86 +25,78 @@ def score_classes(
 
 
 def score_boxes(
-    plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction], of: str = "bbox"
+    plan: Plan,
+    dataset: Dataset,
+    sizes: Sequence[Size],
+    predictions: Sequence[Prediction],
+    masks: bool = False,
 ) -> Scores:
-    labels = sorted(
-        {truth.label for picture in dataset.pictures for truth in picture.truths if not truth.crowd}
+    counts = Counter(
+        truth.label for picture in dataset.pictures for truth in picture.truths if not truth.crowd
     )
-    precision = _precision(dataset, sizes, predictions, labels, of)
+    # Equal scores, which INT8 gives often, rank by picture. pycocotools takes pictures by their ids.
+    ranked = sorted(
+        zip(dataset.pictures, sizes, predictions, strict=True),
+        key=lambda own: (isinstance(own[0].id, str), own[0].id),
+    )
+    verdicts = [_judged(*own, dataset.relative, masks) for own in ranked]
+    precision = precisions(verdicts, dict(sorted(counts.items())))
+    by_class = {plan.classes[label]: _points(precision[..., k]) for k, label in enumerate(sorted(counts))}
     return {
         "ap": _points(precision),
         "ap50": _points(precision[0]),
         "ap75": _points(precision[5]),
-        "ap_by_class": {plan.classes[label]: _points(precision[..., k]) for k, label in enumerate(labels)},
+        "ap_by_class": by_class,
     }
 
 
 def score_masks(
     plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]
 ) -> Scores:
-    of_masks = score_boxes(plan, dataset, sizes, predictions, "segm")
-    return {f"mask_{key}": own for key, own in of_masks.items()} | score_boxes(
-        plan, dataset, sizes, predictions
-    )
+    of_boxes, of_masks = (score_boxes(plan, dataset, sizes, predictions, masks) for masks in (False, True))
+    return {f"mask_{key}": own for key, own in of_masks.items()} | of_boxes
 
 
 def coco_results(dataset: Dataset, predictions: Sequence[Prediction]) -> list[dict[str, Any]]:
     """In COCO's results format, under the ids that the labels use."""
-    return [
-        {"image_id": picture.id, "category_id": dataset.categories[label], "bbox": box, **more}
-        for picture, prediction in zip(dataset.pictures, predictions, strict=True)
-        for label, box, more in _detections(prediction, picture.size)
-        if label in dataset.categories
-    ]
+    results = []
+    for picture, found in zip(dataset.pictures, predictions, strict=True):
+        masks = predicted_masks(found, picture.size) if picture.size else []
+        rows = zip(found.labels.tolist(), _coco_boxes(found).tolist(), found.scores.tolist(), strict=True)
+        for rank, (label, box, score) in enumerate(rows):
+            if label in dataset.categories:
+                ids = {"image_id": picture.id, "category_id": dataset.categories[label]}
+                results.append(
+                    ids | {"bbox": box, "score": score} | ({"segmentation": masks[rank]} if masks else {})
+                )
+    return results
 
 
-def _detections(
-    prediction: Prediction, size: Size | None
-) -> Iterator[tuple[int, list[float], dict[str, Any]]]:
-    """With the frame's `size`, masks come too."""
-    more: list[dict[str, Any]] = [{"score": score} for score in prediction.scores.tolist()]
-    for own, mask in zip(more, predicted_masks(prediction, size) if size else (), strict=False):
-        own["segmentation"] = mask
+def _coco_boxes(prediction: Prediction) -> np.ndarray:
     corners = prediction.boxes.astype(np.float64)
-    boxes = np.hstack((corners[:, :2], corners[:, 2:] - corners[:, :2])).round(3)
-    return zip(prediction.labels.tolist(), boxes.tolist(), more, strict=True)
+    return np.hstack((corners[:, :2], corners[:, 2:] - corners[:, :2])).round(3)
 
 
-def _precision(
-    dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction], labels: list[int], of: str
-) -> np.ndarray:
-    """By overlap (0.5 to 0.95), recall and label."""
-    from faster_coco_eval import COCO, COCOeval_faster
-
-    def indexed(boxes: list[tuple[int, int, list[float], dict[str, Any]]]) -> COCO:
-        annotations = [
-            {"id": k, "image_id": image, "category_id": label, "bbox": box, "area": box[2] * box[3], **more}
-            for k, (image, label, box, more) in enumerate(boxes, 1)
-        ]
-        images = [{"id": k, "width": sizes[own][0], "height": sizes[own][1]} for k, own in enumerate(order)]
-        categories = [{"id": label} for label in labels]
-        return COCO({"images": images, "categories": categories, "annotations": annotations})
-
-    # Equal scores, which INT8 gives often, rank by picture. pycocotools takes pictures by their ids.
-    ids = [picture.id for picture in dataset.pictures]
-    order = sorted(range(len(ids)), key=lambda index: (isinstance(ids[index], str), ids[index]))
-    truths, found = [], []
-    for image, index in enumerate(order):
-        scale = sizes[index] * 2 if dataset.relative else 1
-        for truth in dataset.pictures[index].truths:
-            box = np.multiply(truth.box, scale).tolist()
-            truths.append(
-                (image, truth.label, box, {"iscrowd": int(truth.crowd), "segmentation": truth.mask})
-            )
-        found += [
-            (image, *own) for own in _detections(predictions[index], sizes[index] if of == "segm" else None)
-        ]
-    judge = COCOeval_faster(indexed(truths), indexed(found), of, print_function=lambda *_: None)
-    judge.params.areaRng, judge.params.areaRngLbl = [[0, 1e10]], ["all"]
-    judge.params.maxDets = [max(1, *(len(prediction.scores) for prediction in predictions))]
-    judge.evaluate()
-    judge.accumulate()
-    return judge.eval["precision"][..., 0, 0]
+def _judged(picture: Picture, size: Size, found: Prediction, relative: bool, masks: bool) -> Verdicts:
+    order, truths = np.argsort(-found.scores, kind="stable"), picture.truths
+    boxes, labels = _coco_boxes(found)[order], found.labels[order]
+    outlines: tuple[Any, Any]
+    if masks:
+        drawn = predicted_masks(found, size)
+        outlines = [drawn[rank] for rank in order], [truth.mask for truth in truths]
+    else:
+        outlines = (
+            boxes,
+            np.array([truth.box for truth in truths], float).reshape(-1, 4) * (size * 2 if relative else 1),
+        )
+    hit, in_crowd = matched(
+        Shapes(labels, outlines[0]),
+        Shapes(np.array([truth.label for truth in truths]), outlines[1]),
+        np.array([truth.crowd for truth in truths], bool),
+    )
+    # COCO does not hold a miss of negative area against a detector.
+    ignored = np.where(boxes[:, 2] * boxes[:, 3] < 0, ~hit, in_crowd)
+    return Verdicts(labels, found.scores[order], hit, ignored)
 
 
 def _points(shares: np.ndarray) -> float:

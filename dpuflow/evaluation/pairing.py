@@ -1,37 +1,33 @@
-"""Finds the pictures that a label file lists by name."""
+"""Finds the picture that a label belongs to, by the label's name for it or by the label file's own name."""
 
+import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from dpuflow.errors import InputError
 from dpuflow.evaluation.classes import listed
 from dpuflow.images import find_images
 
+Parts = tuple[str, ...]
 
-def path_parts(name: str) -> tuple[str, ...]:
-    """Of a path as Windows or macOS may have written it."""
-    return Path(unicodedata.normalize("NFC", name).replace("\\", "/")).parts
+_SAYS_NOTHING = ("images", "labels")
+"""Folders that stand for each other in a data set."""
+_LABEL_STUDIO_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 
 
 def pair_pictures(names: Sequence[str], images: Path, source: Path, notes: list[str]) -> dict[int, Path]:
     """The picture for each position in `names` that has one. Either side may be a subset of the other."""
-    paths = find_images(images)
-    endings, present, found = _by_ending(paths), set(paths), {}
-    for position, parts in enumerate(map(path_parts, names)):
-        if parts[-1:] in endings:
-            closest = exact if (exact := images.joinpath(*parts)) in present else _closest(parts, endings)
-            if closest is None:
-                raise InputError(
-                    f"{source}: '{'/'.join(parts)}' could be any of several pictures in {images}"
-                )
-            found[position] = closest
-    claims = Counter(found.values())
-    if twice := [path for path, count in claims.items() if count > 1]:
-        raise InputError(f"{source}: has more than one entry for {twice[0]}")
+    paths = {_below(images, path): path for path in find_images(images)}
+    claims = _claims([_parts(name) for name in names], paths, images, source)
+    if twice := [place for place, positions in claims.items() if positions[1:]]:
+        raise InputError(f"{source}: has more than one entry for {paths[twice[0]]}")
+    found = dict(sorted((position, paths[place]) for place, (position,) in claims.items()))
     missing = [name for position, name in enumerate(names) if position not in found]
-    unlisted = [path.relative_to(images) for path in paths if path not in claims]
+    unlisted = ["/".join(place) for place in paths if place not in claims]
     if not found or (missing and unlisted):
         lacks = f", and lists {listed(missing)}, which the folder lacks" if missing else ""
         raise InputError(f"{source}: is not for {images}. It does not list {listed(unlisted)}{lacks}.")
@@ -42,18 +38,82 @@ def pair_pictures(names: Sequence[str], images: Path, source: Path, notes: list[
     return found
 
 
-def _by_ending(paths: Sequence[Path]) -> dict[tuple[str, ...], list[Path]]:
-    """Each picture under its name, and under each longer end of its path: thousands may share a name."""
+def pair_files(files: Sequence[Path], labels: Path, paths: Sequence[Path], images: Path) -> dict[Path, Path]:
+    """For each of the pictures `paths` that has one, the file below `labels` that is named as it is."""
+    places = {path: _below(images, path.with_suffix("")) for path in paths}
+    names = [_below(labels, file.with_suffix("")) for file in files]
+    claims = _claims(names, set(places.values()), images, labels)
+    for place, positions in claims.items():
+        if positions[1:]:
+            raise InputError(
+                f"{labels}: several files could be the labels of '{'/'.join(place)}': "
+                f"{listed([files[own].relative_to(labels) for own in positions])}. Give their own folder."
+            )
+    return {path: files[claims[place][0]] for path, place in places.items() if place in claims}
+
+
+def _claims(
+    names: Sequence[Parts], places: Collection[Parts], images: Path, source: Path
+) -> dict[Parts, list[int]]:
+    """The positions of the names that mean each place below `images`.
+
+    A name means the place whose path ends most like it. Where they part, neither may be in a folder that
+    the other side knows too: `train/7` is not `val/7` if there is a `train` picture or a `val` label.
+    """
+    root = _parts(str(images.resolve()))
+    keys = {place: _key((*root, *place)) for place in places}
     endings = defaultdict(list)
-    for path in paths:
-        parts = (*path_parts(str(path.parent)), unicodedata.normalize("NFC", path.name))
-        for start in range(len(parts)):
-            endings[parts[start:]].append(path)
-    return endings
+    for place, key in keys.items():
+        for start in range(len(key)):
+            endings[key[start:]].append(place)
+    name_keys = [_key(name) for name in names]
+    picture_folders, label_folders = _folders(keys.values()), _folders(name_keys)
+
+    @cache
+    def unspoken_for(ending: Parts) -> list[Parts]:
+        return [own for own in endings[ending] if keys[own][-len(ending) - 1 : -1] not in label_folders]
+
+    whole, partial = defaultdict[Parts, list[int]](list), defaultdict[Parts, list[int]](list)
+    for position, (name, key) in enumerate(zip(names, name_keys, strict=True)):
+        if key and key[-1:] not in endings:
+            key = (*key[:-1], _LABEL_STUDIO_PREFIX.sub("", _folded(unquote(key[-1]))))
+        length = next((n for n in range(len(key)) if key[-n - 1 :] not in endings), len(key))
+        if name in places:
+            candidates = [name]
+        elif length == len(key):
+            candidates = endings.get(key, [])
+        elif length and key[-length - 1 : -1] not in picture_folders:
+            candidates = unspoken_for(key[-length:])
+        else:
+            continue
+        if candidates[1:]:
+            shown = listed(["/".join(own) for own in candidates])
+            raise InputError(
+                f"{source}: '{'/'.join(name)}' could be for any of several pictures in {images}: {shown}"
+            )
+        for place in candidates:
+            (whole if length == len(key) else partial)[place].append(position)
+    return {**partial, **whole}
 
 
-def _closest(parts: tuple[str, ...], endings: dict[tuple[str, ...], list[Path]]) -> Path | None:
-    for length in range(1, len(parts) + 1):
-        if len(candidates := endings.get(parts[-length:], [])) == 1:
-            return candidates[0]
-    return None
+def _parts(name: str) -> Parts:
+    return tuple(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
+
+
+def _below(folder: Path, path: Path) -> Parts:
+    return path.parts[len(folder.parts) :]
+
+
+def _folded(part: str) -> str:
+    """Windows and macOS see no difference in case, or in how an accent is stored."""
+    return unicodedata.normalize("NFC", part).casefold()
+
+
+def _key(parts: Parts) -> Parts:
+    folded = [_folded(part) for part in parts[-32:]]
+    return (*(part for part in folded[:-1] if part not in _SAYS_NOTHING), *folded[-1:])
+
+
+def _folders(keys: Iterable[Parts]) -> set[Parts]:
+    """Each file's folder, under every end of its path."""
+    return {folder[start:] for folder in {key[:-1] for key in keys} for start in range(len(folder))}

@@ -12,8 +12,10 @@ from dpuflow_remote.plan import Plan
 from dpuflow.errors import InputError
 from dpuflow.evaluation.dataset import Dataset, Picture, PosedObject
 from dpuflow.evaluation.metrics import Scores, Size
+from dpuflow.images import MAX_PICTURE_BYTES, check_picture
 from dpuflow.pose.errors import Errors, Judge
 from dpuflow.pose.mesh import read_mesh
+from dpuflow.settings import read_bytes
 
 
 class Recall(NamedTuple):
@@ -76,8 +78,12 @@ def _matched(errors: np.ndarray, below: float) -> np.ndarray:
 def _depth(picture: Picture, size: Size) -> np.ndarray:
     if picture.depth is None:
         return np.zeros(size[::-1], np.float32)
-    content = np.fromfile(picture.depth, np.uint8)
-    depth = cv2.imdecode(content, cv2.IMREAD_UNCHANGED) if len(content) else None
+    check_picture(picture.depth)
+    content = np.frombuffer(read_bytes(picture.depth, MAX_PICTURE_BYTES), np.uint8)
+    try:
+        depth = cv2.imdecode(content, cv2.IMREAD_UNCHANGED)
+    except cv2.error:
+        depth = None
     if depth is None or depth.shape != size[::-1]:
         raise InputError(f"{picture.depth}: is not a {size[0]}x{size[1]} depth picture of one channel")
     return depth * np.float32(picture.depth_scale)

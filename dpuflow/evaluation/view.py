@@ -1,11 +1,11 @@
 """What `run` needs to give poses: a camera, and units for their translations."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from dpuflow_remote import Camera, RunError
-from dpuflow_remote.optics import MILLIMETRES, checked_camera
+from dpuflow_remote.optics import checked_camera
 from dpuflow_remote.plan import load_plan
 
 from dpuflow.build import Build
@@ -37,8 +37,3 @@ def choose_view(build: Build, camera: Path | None, units: str | None) -> View:
     if camera is None:
         raise InputError(f"{build.folder}: gives poses, which need the camera's intrinsics; pass --camera")
     return View(read_camera(camera), check_units(units or plan.last_decode["units"]))
-
-
-def described_pose(pose: np.ndarray, units: str) -> dict[str, Any]:
-    translation = (pose[:, 3] / MILLIMETRES[units]).round(6).tolist()
-    return {"rotation": pose[:, :3].round(7).tolist(), "translation": translation, "units": units}

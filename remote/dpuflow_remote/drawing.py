@@ -51,15 +51,19 @@ def annotate_with_poses(
 def _tint_masks(picture: np.ndarray, prediction: Prediction) -> None:
     """Class 0 of a label map, which is most often the background, stays as it is."""
     for output, labels in enumerate(() if prediction.label_maps is None else prediction.label_maps):
-        colours = np.array([_colour(label + 11 * output) for label in range(int(labels.max()) + 1)], np.uint8)
-        _tint(picture, labels > 0, colours.take(labels, axis=0))
+        colours = np.array([[_colour(label + 11 * output) for label in range(256)]], np.uint8)
+        _tint(picture, labels, cv2.LUT(cv2.cvtColor(labels, cv2.COLOR_GRAY2BGR), colours))
     for rank, mask in reversed(list(enumerate(() if prediction.masks is None else prediction.masks))):
         window, likely = mask_in_window(mask, prediction.boxes[rank], picture.shape)
-        _tint(picture[window], likely > 0.5, np.array(_colour(int(prediction.labels[rank])), np.uint8))
+        if likely.size:
+            plain = cv2.merge(
+                [np.full(likely.shape, own, np.uint8) for own in _colour(int(prediction.labels[rank]))]
+            )
+            _tint(picture[window], (likely > 0.5).view(np.uint8), plain)
 
 
 def _tint(picture: np.ndarray, where: np.ndarray, colours: np.ndarray) -> None:
-    np.copyto(picture, picture // 2 + colours // 2, where=where[..., np.newaxis])
+    picture[...] = cv2.copyTo(picture // 2 + colours // 2, where, picture.copy())
 
 
 def _colour(label: int) -> Tuple[int, ...]:

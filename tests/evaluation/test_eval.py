@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -8,8 +9,9 @@ from dpuflow_remote import Prediction
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from dpuflow.evaluation import read_labels, score_model
-from dpuflow.evaluation.metrics import coco_results
+from dpuflow.evaluation import precision, read_labels, score_model
+from dpuflow.evaluation.dataset import Dataset, Picture, Truth
+from dpuflow.evaluation.metrics import coco_results, score_boxes
 from dpuflow.evaluation.tasks import score
 from dpuflow.importers import import_model
 from tests import needs
@@ -126,3 +128,40 @@ def test_top1_and_top5_of_a_classifier(cli, classifier):
     result = cli("eval", classifier, "--images", "val", "--labels", "val", "--json").json()
     assert result["float"] == result["int8"] == {"top1": 75, "top5": 100}
     assert cli("eval", classifier, "--labels", "val", "--detections", "d.json").status == 2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_crowded_boxes_with_equal_overlaps_match_pycocotools(seed, monkeypatch):
+    """On a coarse grid, overlaps tie and fall exactly on the thresholds. Some detections are inside out."""
+    monkeypatch.setattr(precision, "_PAIRS_AT_ONCE", 100)
+    random, pictures, predictions, objects = np.random.default_rng(seed), [], [], []
+    for id_ in random.permutation(6).tolist():
+        boxes = random.integers((0, 0, 2, 2), (3, 3, 6, 6), (random.choice([0, 3, 25]), 4)).tolist()
+        truths = [Truth(int(random.integers(3)), box, random.random() < 0.15) for box in boxes]
+        pictures.append(Picture(Path(), id_, truths))
+        objects += [
+            {"image_id": id_, "category_id": own.label, "bbox": own.box, "iscrowd": own.crowd, "area": 9}
+            for own in truths
+        ]
+        corners = random.integers((0, 0, 1, 1), (3, 3, 8, 8), (count := random.choice([0, 5, 60]), 4))
+        predictions.append(
+            Prediction(corners, random.integers(5, size=count) / 4, random.integers(4, size=count), {}, {})
+        )
+    dataset = Dataset(pictures, {label: label for label in range(4)}, [])
+    document = {
+        "info": {},
+        "images": [{"id": picture.id} for picture in pictures],
+        "categories": [{"id": label} for label in range(4)],
+        "annotations": [own | {"id": k} for k, own in enumerate(objects, 1)],
+    }
+    Path("labels.json").write_text(json.dumps(document))
+    scores = score_boxes(SimpleNamespace(classes="abcd"), dataset, [(9, 9)] * 6, predictions)
+    assert headline(scores) == by_pycocotools("labels.json", coco_results(dataset, predictions))
+
+
+def test_threads_change_no_score(cli, detector, labels, monkeypatch):
+    results = []
+    for threads in "13":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        results.append(cli("eval", detector, "--images", labels.parent, "--labels", labels, "--json").json())
+    assert results[0] == results[1]

@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from pycocotools import mask as coco_mask
 
 from dpuflow import model as m
 from dpuflow.errors import InputError
@@ -187,6 +189,9 @@ def test_a_broken_data_yaml_is_refused(text, cause):
         "a.jpg 2\nb.PNG 0\n",
         'file,label\r\n"a.jpg","Traffic light"\r\nb.PNG,person\r\n,',
         "0;b.PNG;\n2;a.jpg;",
+        "filename, person, traffic light\na.jpg, 0, 1\nb.PNG, 1, 0",
+        "annotator,choice,image\n1,traffic light,/data/upload/1/0b1c2d3e-a.jpg\n1,person,b.PNG",
+        ",file,target\n0,a.jpg,2.0\n1,b.PNG,0.0",
         "id\tfile\tClass\n7\ta.jpg\t2\n8\tb.PNG\t0",
     ],
 )
@@ -265,3 +270,108 @@ def test_compressed_runs_must_cover_their_picture(seed, share):
     assert labelled_mask(runs, 70, 90) == runs
     with pytest.raises(ValueError, match="do not fit"):
         labelled_mask(runs | {"size": [91, 70]}, 70, 91)
+
+
+ORDER = "traffic light\nperson\n"
+ORDER_YAML = "nc: 2\nnames: ['traffic light', 'person']\n"
+
+
+@pytest.mark.parametrize(
+    ("labels", "text", "names", "content"),
+    [
+        ("cvat/obj_train_data", "a.txt", "cvat/obj.names", ORDER),
+        ("cvat", "obj_train_data/a.txt", "cvat/obj.names", ORDER),
+        ("roboflow/valid/labels", "a.txt", "roboflow/data.yaml", ORDER_YAML),
+        ("roboflow/valid", "a.txt", "roboflow/valid/_darknet.labels", ORDER),
+        ("set/labels/val", "a.txt", "set/set8.yaml", ORDER_YAML),
+        ("studio/labels", "0b1c2d3e-a.txt", "studio/classes.txt", ORDER),
+        ("labelimg", "monday/A.TXT", "labelimg/monday/classes.txt", ORDER),
+    ],
+)
+def test_yolo_numbers_follow_the_names_where_each_tool_keeps_them(labels, text, names, content):
+    write({f"{labels}/{text}": "0" + BOX, names: content, f"{labels}/._obj.names": "\0", "ci.yml": "on: ["})
+    assert labels_of(read(labels)) == {"a": [2], "b": []}
+
+
+def test_lists_of_names_that_disagree_are_refused():
+    write({"labels/1/a.txt": "0" + BOX, "labels/1/classes.txt": ORDER})
+    write({"labels/2/b.txt": "0" + BOX, "labels/2/classes.txt": "person"})
+    with pytest.raises(InputError, match="name the classes differently"):
+        read("labels")
+
+
+def by_place(dataset):
+    return {str(picture.path): [truth.label for truth in picture.truths] for picture in dataset.pictures}
+
+
+@pytest.mark.parametrize(
+    ("labels", "images"), [("set", "set"), ("set/labels", "set/images"), ("set", "set/images")]
+)
+def test_yolo_files_of_one_name_go_by_their_folders(labels, images):
+    write({f"set/images/{split}/7.jpg": "" for split in ("train", "val")})
+    write({"set/labels/train/7.txt": "0" + BOX, "set/labels/val/7.txt": "1" + BOX})
+    assert by_place(read(labels, images)) == {"set/images/train/7.jpg": [0], "set/images/val/7.jpg": [1]}
+
+
+def test_an_empty_picture_does_not_get_the_labels_of_its_namesake_in_another_split():
+    write({"set/images/val/7.jpg": "", "set/images/val/8.jpg": ""})
+    write({"set/labels/train/7.txt": "0" + BOX, "set/labels/val/8.txt": "1" + BOX})
+    assert labels_of(read("set/labels", "set/images/val")) == {"7": [], "8": [1]}
+
+
+def test_one_text_file_for_two_namesakes_is_refused():
+    write({"images/1/c.jpg": "", "images/2/c.jpg": "", "labels/c.txt": "0" + BOX, "labels/a.txt": "0" + BOX})
+    with pytest.raises(InputError, match="any of several"):
+        read("labels")
+
+
+def test_coco_names_are_not_paired_across_folders():
+    write({"set/cam1/1.jpg": "", "set/cam2/2.jpg": ""})
+    assert by_place(read(coco({1: "person"}, [1], ["cam1/1.jpg", "cam2/1.jpg"]), "set/cam1")) == {
+        "set/cam1/1.jpg": [0]
+    }
+    with pytest.raises(InputError, match="is not for set"):
+        read(coco({1: "person"}, [1], ["cam1/1.jpg", "cam1/2.jpg"]), "set")
+
+
+@pytest.mark.parametrize(
+    "name", ["MY É.JPG", "/data/upload/3/0b1c2d3e-my%20%C3%A9.jpg", "C:\\x\\my e\u0301.jpg"]
+)
+def test_coco_names_as_other_systems_spell_them(name):
+    write({"set/my é.jpg": ""})
+    assert labels_of(read(coco({1: "person"}, [1], [name]), "set")) == {"my é": [0]}
+
+
+def test_roboflows_parent_category_may_share_a_name():
+    assert read(coco({0: "person", 1: "person"}, [1])).categories == {0: 1}
+    assert read(coco({0: "person", 1: "person"}, [0])).categories == {0: 0}
+
+
+@pytest.mark.parametrize(
+    ("box", "is_sound"), [([60, 10, 90, 40], False), ([5, 10, 90, 40], True), ([90, 10, 30, 9], True)]
+)
+def test_corners_in_the_place_of_sizes_are_refused(box, is_sound):
+    document = json.loads(SOUND["val.json"].replace(": 8", ": 100"))
+    document["annotations"][0]["bbox"] = box
+    write({"val.json": json.dumps(document)})
+    with nullcontext() if is_sound else pytest.raises(InputError, match="two corners"):
+        assert list(read("val.json").pictures[0].truths[0].box) == box
+
+
+def test_cvats_list_of_pictures():
+    write({"data.yaml": "path: .\nval: val.txt\nnames: [motorbike]", "val.txt": "data/images/a.jpg"})
+    write({"labels/a.txt": "0" + BOX})
+    assert labels_of(read("data.yaml", None)) == {"a": [1]}
+
+
+def test_an_outline_that_would_take_gigabytes_is_refused():
+    with pytest.raises(ValueError, match="outline"):
+        labelled_mask([[0, 0, 4000, 4000] * 5000], 4000, 4000)
+
+
+@given(st.integers(0, 999), st.integers(0, 3), st.integers(0, 3), st.sampled_from([0, 0.5, 1]))
+def test_a_window_is_encoded_as_pycocotools_encodes_the_frame(seed, left, top, share):
+    random, whole = np.random.default_rng(seed), np.zeros((5, 6), np.uint8, order="F")
+    window = whole[top : random.integers(top, 7), left : random.integers(left, 8)]
+    window[...] = random.random(window.shape) < share
+    assert encoded(window > 0, (left, top), (6, 5))["counts"] == coco_mask.encode(whole)["counts"].decode()

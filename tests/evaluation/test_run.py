@@ -1,4 +1,6 @@
 import json
+import os
+import re
 import shutil
 from pathlib import Path
 
@@ -96,3 +98,46 @@ def test_a_dump_replaces_only_a_dump(cli, detector, labels):
     assert "holds something other" in cli(*command, "weights.npz").stderr
     assert list(np.load("weights.npz")) == ["mine"]
     assert [cli(*command, "dump.npz").status for _ in range(2)] == [0, 0]
+
+
+def write_video(name, count):
+    """Frames of the three colours in turn."""
+    writer = cv2.VideoWriter(name, cv2.VideoWriter.fourcc(*"MJPG"), 10, (64, 48))
+    for k in range(count):
+        writer.write(np.full((48, 64, 3), np.roll((0, 0, 200), -k), np.uint8))
+    writer.release()
+
+
+def test_threads_keep_the_order_of_frames(cli, classifier, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    write_video("clip.avi", 30)
+    record = cli("run", classifier, ".", "--json").json()
+    assert [entry["classes"][0]["class"] for entry in record["results"]] == ["red", "green", "blue"] * 10
+    assert record["notes"] == []
+
+
+def test_a_damaged_frame_does_not_end_a_video(cli, classifier):
+    write_video("clip.avi", 8)
+    content = bytearray(Path("clip.avi").read_bytes())
+    third = list(re.finditer(rb"(?s)\xff\xd8.*?\xff\xd9", content))[2]
+    content[third.start() : third.end()] = bytes(len(third[0]))
+    Path("clip.avi").write_bytes(content)
+    assert "gives 7 frames, and is long enough for 8" in cli("run", classifier, "clip.avi").stdout
+
+
+def test_a_second_run_passes_over_the_first_ones_pictures_and_names_what_it_leaves(cli, classifier, picture):
+    shutil.copy(picture, "a.jpg")
+    write_video("clip.avi", 1)
+    Path("IMG_1.HEIC").touch()
+    for _ in range(2):
+        record = cli("run", classifier, ".", "--json").json()
+        assert [entry["input"] for entry in record["results"]] == ["a.jpg"]
+    assert ("clip.avi" in record["notes"][0], "IMG_1.HEIC" in record["notes"][1]) == (True, True)
+
+
+def test_long_and_undecodable_names(cli, classifier, picture):
+    Path("猫" * 80).mkdir()
+    for name in (f"{'猫' * 80}/{'猫' * 80}.jpg", os.fsdecode(b"caf\xe9.jpg")):
+        shutil.copy(picture, name)
+    assert "caf?.jpg" in cli("run", classifier, ".").stdout
+    assert len(listing()) == 3
