@@ -1,0 +1,135 @@
+"""Finds the first layer at which a board, or a dump of tensors, differs from the host's exact integers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from dpuflow_remote.plan import ARRAYS_FILE, Arrays
+
+from dpuflow.build import Build
+from dpuflow.build.compilers import NATIVE, Compiler, compile_for
+from dpuflow.build.flow import verified
+from dpuflow.build.folder import npz
+from dpuflow.build.manifest import COMPILED, MANIFEST
+from dpuflow.deployment.access import Access
+from dpuflow.deployment.predicting import open_on_board
+from dpuflow.dpu.target import Target
+from dpuflow.dpu.tensor_file import read_inputs, read_outputs
+from dpuflow.engine import Engine
+from dpuflow.errors import InputError
+from dpuflow.evaluation.local import FOR_VIEWING
+from dpuflow.evaluation.running import dpu_edges
+from dpuflow.graph import Graph, ops
+from dpuflow.importers.xir import import_xir
+from dpuflow.model import Model, RawHead
+from dpuflow.partition import split
+from dpuflow.plan import make_plan
+from dpuflow.plan.local import runnable_model
+from dpuflow.progress import Progress, step
+
+PREPROCESSING = "pre-processing"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How one tensor differs from the host's. `differing` is 0 where it does not."""
+
+    layer: str
+    key: str
+    """In a tensor file."""
+    values: int
+    differing: int
+    largest_step: int
+    first_index: tuple[int, ...] | None
+
+
+def with_every_layer(build: Build) -> Model:
+    """The build's first network, with the result of each layer on the DPU as one more output."""
+    if not build.manifest.target:
+        raise InputError(f"{build.folder}: is not for a DPU, and only a DPU's layers are known bit for bit")
+    graph = import_xir(build.file(COMPILED))
+    on_dpu = (n.name for n in graph.nodes if n.host_reason is None and not isinstance(n.op, ops.Const))
+    graph = replace(graph, outputs=tuple(dict.fromkeys([*on_dpu, *graph.outputs])))
+    return Model(graph, build.manifest.preprocessing, RawHead())
+
+
+def host_tensors(model: Model, frame: np.ndarray) -> Arrays:
+    host = runnable_model(model).interpreter(FOR_VIEWING)
+    return dpu_edges(host.plan, host.trace, frame)
+
+
+def board_tensors(
+    build: Build, model: Model, frame: np.ndarray, on: str, access: Access, progress: Progress
+) -> Arrays:
+    with TemporaryDirectory(prefix="dpuflow-") as scratch:
+        layered = _saving_every_layer(build, model, Path(scratch), progress)
+        with open_on_board(layered, on, FOR_VIEWING, access, progress) as board:
+            return dpu_edges(board.plan, board.trace, frame)
+
+
+def compare_dump(model: Model, path: Path) -> list[Difference]:
+    """Each subgraph is computed from the dump's own inputs. The dump may hold any of the layers."""
+    subgraphs = _subgraphs(model.graph)
+    inputs = read_inputs(path, [tensor for own in subgraphs for tensor in own.inputs])
+    found = read_outputs(path, [own.tensors[name] for own in subgraphs for name in own.outputs])
+    expected = {name: values for own in subgraphs for name, values in Engine(own)(inputs).items()}
+    return differences(model, *({f"out/{n}": own[n] for n in found} for own in (found, expected)))
+
+
+def differences(model: Model, found: Mapping[str, np.ndarray], expected: Arrays) -> list[Difference]:
+    """One for each tensor of `found`, in running order."""
+    return [
+        _difference(layer, key, found[key], expected[key])
+        for key, layer in _in_running_order(model.graph)
+        if key in found
+    ]
+
+
+def _subgraphs(graph: Graph) -> Sequence[Graph]:
+    return [part.graph for part in split(graph) if part.on_dpu]
+
+
+def _in_running_order(graph: Graph) -> Iterator[tuple[str, str]]:
+    """The key of each tensor, and the layer that makes it."""
+    seen: set[str] = set()
+    for own in _subgraphs(graph):
+        for side, names in (("in", [tensor.name for tensor in own.inputs]), ("out", own.outputs)):
+            for name in (name for name in names if name not in seen):
+                yield (
+                    f"{side}/{name}",
+                    graph.producers[name].origin if name in graph.producers else PREPROCESSING,
+                )
+            seen.update(names)
+
+
+def _difference(layer: str, key: str, found: np.ndarray, expected: np.ndarray) -> Difference:
+    steps = np.abs(found.astype(np.int16) - expected)
+    places = np.argwhere(steps)
+    first = tuple(places[0].tolist()) if len(places) else None
+    return Difference(layer, key, steps.size, len(places), int(steps.max()), first)
+
+
+def _saving_every_layer(build: Build, model: Model, folder: Path, progress: Progress) -> Build:
+    """It has no test outputs, since a board that fails them is just the one to be looked into."""
+    record = build.manifest.target
+    if not record or (target := Target(record.fingerprint)).isa != 1:
+        raise InputError(f"{build.folder}: is for an ISA0 DPU, for which dpuflow cannot compile the layers")
+    with step(progress, "Compiling a program that saves every layer"):
+        compiled = compile_for(model.graph, target, Compiler(NATIVE))
+    verified(compiled, progress)
+    plan = make_plan(model, compiled.parts)
+    files = {COMPILED: compiled.xmodel} | ({ARRAYS_FILE: npz(plan.arrays)} if plan.arrays else {})
+    changes = {
+        "name": f"{build.manifest.name}-layers",
+        "head": model.head,
+        "plan": plan.document,
+        "float_plan": None,
+        "files": {name: sha256(data).hexdigest() for name, data in files.items()},
+    }
+    manifest = build.manifest.model_copy(update=changes)
+    for name, data in (files | {MANIFEST: manifest.model_dump_json().encode()}).items():
+        (folder / name).write_bytes(data)
+    return Build(folder, manifest)
