@@ -4,18 +4,32 @@ A level has a row for each anchor of each cell. On int8 every curve is a table, 
 thresholded before any of them is applied.
 """
 
-from typing import Any, Dict, Mapping, NamedTuple, Optional, Tuple
+from math import log
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from .fixed import EVERY_INT8, dequantize, exponential_table, look_up, softmax, softmax_weights
+from .fixed import (
+    EVERY_INT8,
+    along_last_axis,
+    dequantize,
+    exponential_table,
+    look_up,
+    softmax,
+    softmax_weights,
+)
 from .nms import suppress
 from .operators.elementwise import sigmoid
 from .operators.spatial import max_pool
 from .plan import Arrays, Step, Tensor
 
+Candidates = Tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Rows, labels and scores."""
+
+_CANDIDATES_PER_DETECTION = 8
 _LARGEST_EXPONENT = 20
 _FLOAT_PROBES = np.linspace(-16, 16, 513).astype(np.float32)
+_NO_CANDIDATES = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32)
 _CURVES: Dict[str, Any] = {
     "identity": lambda x: x,
     "sigmoid": sigmoid,
@@ -69,7 +83,7 @@ class Field:
 
     def floor(self, confidence: float) -> float:
         """Raw values up to this one mean no more than `confidence`."""
-        count = np.searchsorted(self._probed, np.float32(confidence), side="right")
+        count = self._probed.searchsorted(np.float32(confidence), "right")
         return self._probes[count - 1].item() if count else -np.inf
 
     def _curve(self, real: np.ndarray) -> np.ndarray:
@@ -89,26 +103,31 @@ class Level:
         self.rows = self.columns * self.lines * self.anchors
         self.fields = {name: Field(field, tensors, self.rows) for name, field in spec["fields"].items()}
         self.across, self.down = (_priors(spec, axis, step["size"][axis]) for axis in (0, 1))
+        by_row = np.broadcast_arrays(self.across[np.newaxis], self.down[:, np.newaxis])
+        self._priors = np.stack(by_row, axis=4).reshape(self.rows, 3, 2).swapaxes(0, 1).copy()
         self._step = step
 
-    def candidates(self, values: Arrays, confidence: float) -> Tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows, labels and scores of all that passes `confidence`."""
+    def candidates(self, values: Arrays, confidence: float) -> Candidates:
+        """All that passes `confidence`."""
         classes, objectness = self.fields["classes"], self.fields.get("object")
         raw = classes.raw(values)
         if objectness:
             gate = objectness.raw(values)[:, 0]
-            rows = np.flatnonzero(gate > objectness.floor(confidence))
+            (rows,) = (gate > objectness.floor(confidence)).nonzero()
+            if not len(rows):
+                return _NO_CANDIDATES
             within, labels, scores = self._class_scores(raw[rows], confidence)
             scores = scores * self._trust(values, objectness.meaning(gate[rows]), rows)[within]
             rows = rows[within]
         elif classes.is_softmax and self._step["background"]:
             rows = self._rivals_of_background(raw, confidence)
+            if not len(rows):
+                return _NO_CANDIDATES
             within, labels, scores = self._class_scores(raw[rows], confidence)
             rows = rows[within]
         else:
             rows, labels, scores = self._class_scores(raw, confidence)
-        passed = scores > np.float32(confidence)
-        return rows[passed], labels[passed], scores[passed]
+        return _chosen((rows, labels, scores), (scores > np.float32(confidence)).nonzero()[0])
 
     def _trust(self, values: Arrays, objectness: np.ndarray, rows: np.ndarray) -> np.ndarray:
         if "doubts" not in self.fields:
@@ -121,11 +140,11 @@ class Level:
 
     def _rivals_of_background(self, raw: np.ndarray, confidence: float) -> np.ndarray:
         """A class's share is below exp(its logit - the background's), so most rows need no softmax."""
-        lead = raw[:, 1:].max(axis=1).astype(np.float32) - raw[:, 0]
-        needed = np.log(max(confidence, 1e-30)) * 2.0 ** (self.fields["classes"].fix_point or 0)
-        return np.flatnonzero(lead >= needed - 1)
+        lead = along_last_axis(np.maximum, raw[:, 1:])[:, 0].astype(np.float32) - raw[:, 0]
+        needed = log(max(confidence, 1e-30)) * 2.0 ** (self.fields["classes"].fix_point or 0)
+        return (lead >= needed - 1).nonzero()[0]
 
-    def _class_scores(self, raw: np.ndarray, confidence: float) -> Tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _class_scores(self, raw: np.ndarray, confidence: float) -> Candidates:
         classes, first = self.fields["classes"], int(self._step["background"])
         if self._step["best_only"]:
             rows, labels = np.arange(len(raw)), raw[:, first:].argmax(axis=1)
@@ -143,24 +162,29 @@ class Level:
         return rows, labels, classes.meaning(raw[rows, labels])
 
     def boxes(self, values: Arrays, rows: np.ndarray) -> np.ndarray:
-        cells, anchors = np.divmod(rows, self.anchors)
-        lines, columns = np.divmod(cells, self.columns)
-        priors = np.stack((self.across[columns, anchors], self.down[lines, anchors]), axis=2)
-        origin, reach, prior = priors[:, 0], priors[:, 1], priors[:, 2]
+        origin, reach, prior = self._priors.take(rows, axis=1)
         if "distances" in self.fields:
             field = self.fields["distances"]
             bins = field.spec["width"] // 4
-            weights = softmax_weights(field.raw(values)[rows].reshape(len(rows), 4, bins), field.table)
-            sides = ((weights * np.arange(bins)).sum(axis=2) / weights.sum(axis=2)).astype(np.float32)
+            distinct, repeats = np.unique(rows, return_inverse=True)
+            weights = softmax_weights(field.raw(values)[distinct].reshape(-1, 4, bins), field.table)
+            sides = ((weights * np.arange(bins)).sum(axis=2) / weights.sum(axis=2)).astype(np.float32)[
+                repeats
+            ]
             return np.hstack((origin - sides[:, :2] * reach, origin + sides[:, 2:] * reach))
         centre, size = self._read("centre", values, rows), self._read("size", values, rows)
         middle, half = origin + centre * reach, size * prior * np.float32(0.5)
-        return np.hstack((middle - half, middle + half))
+        return np.concatenate((middle - half, middle + half), axis=1)
+
+
+def _chosen(candidates: Candidates, which: np.ndarray) -> Candidates:
+    rows, labels, scores = candidates
+    return candidates if len(which) == len(rows) else (rows[which], labels[which], scores[which])
 
 
 def _where(mask: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
     """As `np.nonzero`, which is slow on two axes."""
-    return np.divmod(np.flatnonzero(mask), mask.shape[1])
+    return np.divmod(mask.ravel().nonzero()[0], mask.shape[1])
 
 
 def _priors(spec: Mapping[str, Any], axis: int, extent: int) -> np.ndarray:
@@ -184,12 +208,23 @@ class BoxDecoder:
         self.levels = [Level(spec, step, tensors) for spec in step["levels"]]
 
     def __call__(self, values: Arrays, thresholds: Thresholds) -> Detections:
-        found = []
-        for level in self.levels:
-            rows, labels, scores = level.candidates(values, thresholds.confidence)
-            if len(rows):
-                distinct, repeats = np.unique(rows, return_inverse=True)
-                found.append((level.boxes(values, distinct)[repeats], scores, labels))
+        passed = [level.candidates(values, thresholds.confidence) for level in self.levels]
+        enough = _CANDIDATES_PER_DETECTION * thresholds.limit
+        if sum(len(rows) for rows, _, _ in passed) > 2 * enough:
+            # Suppression goes best first, so if the best fill the limit, the rest need no boxes and no order.
+            least = np.partition(np.concatenate([scores for _, _, scores in passed]), -enough)[-enough]
+            best = [_chosen(own, (own[2] >= least).nonzero()[0]) for own in passed]
+            found = self._survivors(values, best, thresholds)
+            if len(found.scores) == thresholds.limit:
+                return found
+        return self._survivors(values, passed, thresholds)
+
+    def _survivors(self, values: Arrays, passed: List[Candidates], thresholds: Thresholds) -> Detections:
+        found = [
+            (level.boxes(values, rows), scores, labels)
+            for level, (rows, labels, scores) in zip(self.levels, passed)
+            if len(rows)
+        ]
         if not found:
             return Detections(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64))
         boxes, scores, labels = (np.concatenate(column) for column in zip(*found))

@@ -1,11 +1,13 @@
 """Between real values and int8."""
 
+from functools import reduce
 from typing import Optional
 
 import numpy as np
 
 EVERY_INT8 = np.arange(256, dtype=np.uint8).view(np.int8)
 """The inputs of a look-up table, in the order of their bytes."""
+_SHORT_ROW = 6
 
 
 def quantize(values: np.ndarray, fix_point: Optional[int]) -> np.ndarray:
@@ -34,13 +36,20 @@ def exponential_table(fix_point: int) -> np.ndarray:
     return np.round(np.exp(-np.arange(256) * 2.0**-fix_point) * 2.0**30)
 
 
+def along_last_axis(join: np.ufunc, values: np.ndarray) -> np.ndarray:
+    """As `join.reduce` with `keepdims`, which is slow on many short rows."""
+    if not 1 <= values.shape[-1] <= _SHORT_ROW:
+        return join.reduce(values, axis=-1, keepdims=True)
+    return reduce(join, (values[..., k : k + 1] for k in range(values.shape[-1])))
+
+
 def softmax_weights(logits: np.ndarray, table: Optional[np.ndarray]) -> np.ndarray:
     """Softmax along the last axis, before the division. int8 logits come with their exponential table."""
-    below = logits.max(axis=-1, keepdims=True) - logits
+    below = along_last_axis(np.maximum, logits) - logits
     # An int8 difference wraps around, and is right again when it is read as a byte.
     return np.exp(-below) if table is None else look_up(table, below)
 
 
 def softmax(logits: np.ndarray, table: Optional[np.ndarray] = None) -> np.ndarray:
     weights = softmax_weights(logits, table)
-    return (weights / weights.sum(axis=-1, keepdims=True)).astype(np.float32)
+    return (weights / along_last_axis(np.add, weights)).astype(np.float32)

@@ -4,7 +4,7 @@ from typing import List
 
 import numpy as np
 
-_CHUNK = 192
+_CHUNK = 128
 
 
 def suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, nms: float, limit: int) -> np.ndarray:
@@ -13,32 +13,40 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, nms: flo
     Of equal scores, the earlier is the better.
     """
     order = np.argsort(-scores, kind="mergesort")
+    if len(order) < 2:
+        return order
     kept: List[int] = []
     for start in range(0, len(order), _CHUNK):
         chunk = order[start : start + _CHUNK]
         if kept:
             chunk = chunk[~_conflicts(boxes, labels, np.array(kept), chunk, nms).any(axis=0)]
-        conflicts = _conflicts(boxes, labels, chunk, chunk, nms)
-        beaten = np.zeros(len(chunk), bool)
+        # Row k as one number, with a bit for each box that the k-th would beat.
+        rows = np.packbits(_conflicts(boxes, labels, chunk, chunk, nms), axis=1)
+        packed, width, beaten = rows.tobytes(), rows.shape[1], 0
         for position, index in enumerate(chunk.tolist()):
-            if not beaten[position]:
+            if not beaten >> (8 * width - 1 - position) & 1:
                 kept.append(index)
                 if len(kept) == limit:
                     return np.array(kept)
-                beaten |= conflicts[position]
+                beaten |= int.from_bytes(packed[position * width : (position + 1) * width], "big")
     return np.array(kept, np.int64)
 
 
 def _conflicts(
     boxes: np.ndarray, labels: np.ndarray, better: np.ndarray, worse: np.ndarray, nms: float
 ) -> np.ndarray:
-    first, second = boxes[better].T[:, :, np.newaxis], np.ascontiguousarray(boxes[worse].T)
-    width = np.maximum(np.minimum(first[2], second[2]) - np.maximum(first[0], second[0]), 0)
-    height = np.maximum(np.minimum(first[3], second[3]) - np.maximum(first[1], second[1]), 0)
-    shared = width * height
+    first, second = (
+        boxes.take(better, axis=0).T[:, :, np.newaxis],
+        boxes.take(worse, axis=0).T.copy()[:, np.newaxis],
+    )
+    sides = np.minimum(first[2:], second[2:])
+    sides -= np.maximum(first[:2], second[:2])
+    np.maximum(sides, 0, out=sides)
+    shared = sides[0] * sides[1]
     union = _area(first) + _area(second) - shared
     return (shared > np.float32(nms) * union) & (labels[better][:, np.newaxis] == labels[worse])
 
 
 def _area(corners: np.ndarray) -> np.ndarray:
-    return (corners[2] - corners[0]) * (corners[3] - corners[1])
+    width, height = corners[2:] - corners[:2]
+    return width * height

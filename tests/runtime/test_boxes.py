@@ -94,3 +94,13 @@ def test_ranges_tell_scores_from_boxes():
     assert set(yolo.low) == {-8}
     head, shapes = DETECTORS["yolov8"]
     assert np.isinf(output_ranges(head, model_with(head, shapes).graph)["out0"].high).all()
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize(("nms", "limit"), [(1, 3), (0.45, 5), (0, 12)])
+def test_a_low_limit_keeps_the_first_detections_of_a_high_one(name, nms, limit):
+    plan = example(name)
+    values = random_outputs(plan, 3)
+    few, all_ = (Kernels(plan).detect(values, Thresholds(0, nms, own)) for own in (limit, 10_000))
+    for short, long in zip(few, all_, strict=True):
+        np.testing.assert_array_equal(short, long[:limit])
