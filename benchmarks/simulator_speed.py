@@ -9,6 +9,7 @@ from os import environ
 
 import numpy as np
 
+from dpuflow.build.compilers import NATIVE, Compiler
 from dpuflow.build.flow import lower, simplified
 from dpuflow.dpu import isa
 from dpuflow.dpu.forms import check_forms
@@ -16,7 +17,7 @@ from dpuflow.dpu.simulator import simulate
 from dpuflow.dpu.target import Target
 from dpuflow.importers import import_model
 from dpuflow.progress import silent
-from dpuflow.quantizer import quantize_roughly
+from dpuflow.quantizer import rough_versions
 from dpuflow.xmodel import read_programs
 from tests.needs import DATA, ROOT
 
@@ -53,9 +54,8 @@ def report(name, programs):
 
 def compiled(name, target):
     model = import_model(DATA / f"models/cfg/{name}.cfg", size=(416, 416), stand_in_weights=True)
-    lowered = lower(
-        simplified(model, silent), target, partial(quantize_roughly, target=target), "native", silent
-    )
+    quantize = partial(rough_versions, target=target)
+    lowered = next(lower(simplified(model, silent), target, quantize, Compiler(NATIVE), silent))
     return lowered.compiled.programs
 
 

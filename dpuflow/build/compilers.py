@@ -14,6 +14,7 @@ from dpuflow.errors import CheckFailed, InputError, suggestion
 from dpuflow.exporters.xir import compiled_xmodel, quantized_xmodel
 from dpuflow.graph import Graph
 from dpuflow.partition import Part, split
+from dpuflow.progress import Progress, silent, step
 
 AUTO, NATIVE, VITIS, VITIS_CAFFE = COMPILERS = ("auto", "native", "vitis", "vitis-caffe")
 
@@ -66,13 +67,14 @@ def _why_not(asked: str, target: Target) -> str:
     return f"{target.name} ({target.fingerprint:#x}) is an ISA0 DPU, which needs AMD's compiler. {remedy}"
 
 
-def compile_for(graph: Graph, target: Target, compiler: Compiler) -> Compiled:
+def compile_for(graph: Graph, target: Target, compiler: Compiler, progress: Progress = silent) -> Compiled:
     if compiler.name != NATIVE:
-        with naming_native(compiler.name, target):
+        with naming_native(compiler.name, target), step(progress, "Compiling"):
             xmodel = compiler.kept or vendor.compile_xmodel(quantized_xmodel(graph), target)
             return Compiled(xmodel, *adopt(xmodel, graph, target), compiler.name)
     parts = split(graph)
-    programs = [compile_graph(part.graph, target) for part in parts if part.on_dpu]
+    with step(progress, "Compiling"):
+        programs = [compile_graph(part.graph, target, progress=progress) for part in parts if part.on_dpu]
     return Compiled(compiled_xmodel(graph, parts, programs), graph, parts, programs, NATIVE)
 
 
@@ -82,8 +84,9 @@ def naming_native(compiler: str, target: Target) -> Iterator[None]:
     try:
         yield
     except CheckFailed as error:
-        if compiler == NATIVE or target.isa != 1:
+        if compiler == NATIVE:
             raise
-        raise CheckFailed(
-            f"{error}\nThat was AMD's compiler. Pass --compiler native for dpuflow's."
-        ) from error
+        way_out = "Pass --compiler native for dpuflow's."
+        if target.isa != 1:
+            way_out = "It alone serves this DPU; dpuflow's needs a board image of Vitis AI 2.5 or later."
+        raise CheckFailed(f"{error}\nThat was AMD's compiler. {way_out}") from error

@@ -32,13 +32,13 @@ def build_for_dpu(
     model, paths = source.model, images.paths if images else []
     samples = images.samples(model) if images else []
 
-    def calibrate(graph: Graph) -> Quantized:
-        return quantize(graph, samples, board.target, model.head, progress, model.graph)
+    def calibrate(graph: Graph) -> list[Quantized]:
+        return [quantize(graph, samples, board.target, model.head, progress, model.graph)]
 
     if compiler.name == VITIS_CAFFE:
         lowered = _through_caffe(source, samples, board, progress)
     else:
-        lowered = lower(source, board.target, calibrate, compiler, progress)
+        (lowered,) = lower(source, board.target, calibrate, compiler, progress)
     compiled = lowered.compiled
     plan = make_plan(replace(model, graph=compiled.graph), compiled.parts)
     int8 = Runnable(Plan(*plan), subgraphs=compiled.subgraphs)

@@ -1,10 +1,11 @@
 """The stages that `build` and `check` share, from an imported model to verified machine code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from dpuflow.build.compilers import NATIVE, Compiled, Compiler, compile_for
 from dpuflow.build.verify import Tensors, seeded_inputs, verify
+from dpuflow.dpu.compiler import require_compilable
 from dpuflow.dpu.target import Target
 from dpuflow.engine import Engine
 from dpuflow.errors import CheckFailed
@@ -54,20 +55,22 @@ def simplified(model: Model, progress: Progress) -> Source:
 def lower(
     source: Source,
     target: Target,
-    quantize: Callable[[Graph], Quantized],
+    quantize: Callable[[Graph], Iterable[Quantized]],
     compiler: Compiler,
     progress: Progress,
-) -> Lowered:
+) -> Iterator[Lowered]:
+    """One for each version that `quantize` gives."""
     graph, applied = source.model.graph, tuple[Applied, ...]()
     with step(progress, "Fitting to the DPU"):
         if not source.is_quantized:
             graph, applied = legalize(graph, target)
         graph = place(graph, target)
     require_dpu_work(graph)
-    quantized = None if source.is_quantized else quantize(graph)
-    graph = quantized.graph if quantized else graph
-    with step(progress, "Compiling"):
-        return Lowered(graph, source.rewrites + applied, quantized, compile_for(graph, target, compiler))
+    if compiler.name == NATIVE:
+        require_compilable(graph, target)
+    for quantized in [None] if source.is_quantized else quantize(graph):
+        own = quantized.graph if quantized else graph
+        yield Lowered(own, source.rewrites + applied, quantized, compile_for(own, target, compiler, progress))
 
 
 def require_dpu_work(graph: Graph) -> None:

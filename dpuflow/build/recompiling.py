@@ -26,7 +26,7 @@ def compile_xmodel(path: Path, target: Target, progress: Progress = silent) -> C
             if not graphs:
                 raise InputError(f"{path}: it has no DPU subgraph")
             try:
-                programs = [compile_graph(subgraph, target) for subgraph in graphs]
+                programs = [compile_graph(subgraph, target, progress=progress) for subgraph in graphs]
             except InputError as error:
                 raise InputError(f"{path}: {error}") from error
             parts = [Part(subgraph, True) for subgraph in graphs]
@@ -34,6 +34,6 @@ def compile_xmodel(path: Path, target: Target, progress: Progress = silent) -> C
         else:
             graph = place(graph, target)
             require_dpu_work(graph)
-            compiled = compile_for(graph, target, choose_compiler(NATIVE, target))
+            compiled = compile_for(graph, target, choose_compiler(NATIVE, target), progress)
     verified(compiled, progress)
     return compiled

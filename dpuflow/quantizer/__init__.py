@@ -1,7 +1,15 @@
 """Turns a placed float graph into the DPU's int8, with no retraining."""
 
 from dpuflow.quantizer.agreement import Agreement
-from dpuflow.quantizer.flow import Quantized, quantize, quantize_roughly
+from dpuflow.quantizer.flow import Quantized, quantize, quantize_roughly, rough_versions
 from dpuflow.quantizer.report import Approximation, Report
 
-__all__ = ["Agreement", "Approximation", "Quantized", "Report", "quantize", "quantize_roughly"]
+__all__ = [
+    "Agreement",
+    "Approximation",
+    "Quantized",
+    "Report",
+    "quantize",
+    "quantize_roughly",
+    "rough_versions",
+]

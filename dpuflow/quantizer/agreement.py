@@ -1,20 +1,22 @@
 """How closely a quantized graph follows the float one, layer by layer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
 from dpuflow.exporters.onnx import FloatRunner
 from dpuflow.graph import Graph
 from dpuflow.heads import output_ranges
-from dpuflow.model import Head
+from dpuflow.model import DetectorHead, Head
 from dpuflow.quantizer.profile import relevant_ranges
 from dpuflow.quantizer.running import Tracer
 from dpuflow.quantizer.survey import Sample
 
 _MOST_PIXELS = 1024
 _BEST_DB = 99.0
+_FLAT_STEPS = 2
 POOR_DB = 6.0
 """Below this the error is half the signal. Good builds of hard models keep 8 dB in their worst layer."""
 
@@ -49,7 +51,7 @@ class _Sums:
         products = [np.einsum("pc,pc->c", *pair) for pair in ((x, x), (x, y), (y, y))]
         self.moments = self.moments + np.array([counted.sum(0), x.sum(0), *products])
 
-    def agreement(self, name: str, rescaled: bool) -> Agreement:
+    def agreement(self, name: str, rescaled: bool, least_spread: float = 0.0) -> Agreement:
         count, x, xx, xy, yy = self.moments
         factor = np.divide(xy, yy, out=np.zeros_like(xy), where=yy > 0) if rescaled else 1
         noise = (xx - 2 * factor * xy + factor**2 * yy).sum()
@@ -57,6 +59,7 @@ class _Sums:
         # A pooled vector hardly varies from picture to picture, and its mean is what it carries.
         if signal <= 1e-6 * xx.sum() or (rescaled and self.is_vector):
             signal = xx.sum()
+        signal = max(signal, count.sum() * least_spread**2)
         snr = 10 * np.log10(max(signal, 1e-30) / noise) if noise > 0 else _BEST_DB
         saturated = self.saturated / max(int(count.sum()), 1)
         return Agreement(name, round(float(np.clip(snr, -_BEST_DB, _BEST_DB)), 1), round(saturated, 4))
@@ -86,11 +89,23 @@ def compare(
         for node, got in tracer(sample):
             if node.name in sums:
                 sums[node.name].add(real.pop(node.name), got, node.output.fix_point)
+
+    def least_spread(name: str) -> float:
+        """A detector's grid that sees no object is flat, and rounding it harms nothing."""
+        fix_point = quantized.tensors[name].fix_point
+        return (
+            _FLAT_STEPS * 2.0**-fix_point if isinstance(head, DetectorHead) and fix_point is not None else 0
+        )
+
     return (
-        tuple(sums[name].agreement(name, rescaled=False) for name in outputs),
+        tuple(sums[name].agreement(name, False, least_spread(name)) for name in outputs),
         tuple(sums[name].agreement(layer, rescaled=True) for layer, name in layers.items()),
     )
 
 
-def first_to_differ(layers: Iterable[Agreement]) -> Agreement | None:
-    return next((layer for layer in layers if layer.snr_db < POOR_DB), None)
+def first_to_differ(layers: Sequence[Agreement]) -> Agreement | None:
+    """Passes over a layer whose error the next one throws away, as an activation does with low values."""
+    pairs = zip_longest(layers, layers[1:])
+    return next(
+        (own for own, after in pairs if own.snr_db < POOR_DB and (after or own).snr_db < 2 * POOR_DB), None
+    )

@@ -1,10 +1,21 @@
 """The search at the heart of equalization. All sizes are logarithms to base 2."""
 
 from collections.abc import Mapping
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+
+_MOVES_AT_ONCE = 64
+_MOST_STEPS = 12
+
+
+class _Position(NamedTuple):
+    """For each column, its noise, and the least and the next least room that the rows leave its factor."""
+
+    noise: np.ndarray
+    lowest: np.ndarray
+    second: np.ndarray
+    cost: float
 
 
 class Balance(NamedTuple):
@@ -28,30 +39,33 @@ class Balance(NamedTuple):
         """Moves one at a time while the cost falls."""
         highest = np.floor(np.fmin.reduce(self.caps - self.given, 1, initial=np.inf))
         exponents = self._first_guess(forced, highest)
-        free = [row for row in range(len(exponents)) if row not in forced]
-        rooms, noise = self.caps - exponents[:, None], np.exp2(-2.0 * exponents) @ self.noise
-        lowest = rooms.min(0)
-        least, improved = self._cost(noise, lowest), True
-        while improved:
-            improved = False
-            for row, step in product(free, (1, -1)):
-                if (moved := exponents[row] + step) > highest[row]:
-                    continue
-                # Only the columns that this row was holding down need the other rows again.
-                own, rooms[row] = rooms[row].copy(), self.caps[row] - moved
-                lower = np.minimum(lowest, rooms[row])
-                freed = (own == lowest) & (rooms[row] > own)
-                lower[freed] = rooms[:, freed].min(0)
-                changed = noise + (4.0**-moved - 4.0 ** -exponents[row]) * self.noise[row]
-                if (cost := self._cost(changed, lower)) < least * (1 - 1e-4):
-                    exponents[row], lowest, least, improved = moved, lower, cost, True
-                    noise = np.exp2(-2.0 * exponents) @ self.noise
-                else:
-                    rooms[row] = own
+        rows = np.setdiff1d(np.arange(len(exponents)), list(forced)).repeat(2)
+        steps = np.resize([1, -1], len(rows))
+        position, tried, start = self._position(exponents), 0, 0
+        while tried < len(rows):
+            moves = np.arange(start, start + min(_MOVES_AT_ONCE, len(rows))) % len(rows)
+            own, moved = rows[moves], exponents[rows[moves]] + steps[moves]
+            costs = self._costs(position, own, exponents[own], moved)
+            (helping,) = np.nonzero((moved <= highest[own]) & (costs < position.cost * (1 - 1e-4)))
+            if len(helping):
+                exponents[own[helping[0]]] = moved[helping[0]]
+                position, tried, start = self._position(exponents), 0, moves[helping[0]] + 1
+            else:
+                tried, start = tried + len(moves), moves[-1] + 1
         return exponents
 
-    def _cost(self, noise: np.ndarray, largest: np.ndarray) -> float:
-        return float(noise @ np.exp2(-2 * self._or_given(largest)))
+    def _position(self, exponents: np.ndarray) -> _Position:
+        rooms, noise = self.caps - exponents[:, None], np.exp2(-2.0 * exponents) @ self.noise
+        holders = rooms.argmin(0), np.arange(len(noise))
+        lowest, rooms[holders] = rooms[holders], np.inf
+        return _Position(noise, lowest, rooms.min(0), float(noise @ np.exp2(-2 * self._or_given(lowest))))
+
+    def _costs(self, at: _Position, rows: np.ndarray, now: np.ndarray, moved: np.ndarray) -> np.ndarray:
+        """If each of `rows` alone had its exponent moved."""
+        caps = self.caps[rows]
+        others = np.where(caps - now[:, None] == at.lowest, at.second, at.lowest)
+        noise = at.noise + (4.0**-moved - 4.0**-now)[:, None] * self.noise[rows]
+        return (noise * np.exp2(-2 * self._or_given(np.minimum(others, caps - moved[:, None])))).sum(1)
 
     def _first_guess(self, forced: Mapping[int, int], highest: np.ndarray) -> np.ndarray:
         """Fits each row to the rows before it."""
@@ -62,4 +76,7 @@ class Balance(NamedTuple):
             guess = min(np.floor(np.nanmedian(rooms[0])), highest[row]) if rooms else 0
             exponents[row] = forced.get(row, guess)
             factors = np.where(np.isnan(self.given), np.fmin(factors, caps - exponents[row]), factors)
-        return exponents
+        # Along a chain the factors sink with every row. The early rows would climb after them step by step.
+        behind = np.floor(np.fmin.reduce(self.caps - exponents[:, None] - factors, 1, initial=np.inf))
+        behind[list(forced)] = 0
+        return exponents + np.where(np.isfinite(behind) & (behind > _MOST_STEPS), behind, 0).astype(int)

@@ -16,6 +16,10 @@ from dpuflow.graph import Graph, Node, ops
 from dpuflow.quantizer.gate_forms import CURVES
 
 _MOVES = (ops.MaxPool, ops.Concat, ops.Slice, ops.Pad, ops.Resize, ops.Reshape, ops.DepthToSpace)
+_MOST_REFITTED = 2048
+"""Weights in a filter. With more, a refit takes most of a build's time and learns its pictures by heart."""
+_MOST_REFITTED_AFTER_GATES = 5000
+"""Here the refit also has the gates' errors to make up for."""
 
 
 class Link(NamedTuple):
@@ -88,6 +92,9 @@ class Channels:
         }
         """Tensors that hold their inputs' integers."""
         self.filters = [n for n in self.on_dpu if isinstance(n.op, ops.Filter) and n.name not in self.moved]
+        most = _MOST_REFITTED_AFTER_GATES if any(map(is_gated, graph.nodes)) else _MOST_REFITTED
+        self.refitted = {node.name for node in self.filters if graph.macs(node) <= most * node.output.size}
+        """The filters whose weights are fitted anew. The others' are rounded."""
         fresh = {node.name for node in self.filters}
         self.links = {node.name: list(links(graph, node)) for node in self.on_dpu if node.name not in fresh}
         touched = {name for node in self.on_dpu for name in (node.name, *node.inputs)}

@@ -14,6 +14,7 @@ from dpuflow.quantizer.detectors import attention, score_maps
 from dpuflow.quantizer.survey import Sample
 
 _FEWEST_IMAGES = 16
+_FEWEST_RECOGNISED = 8
 _FAINT_SCORE = 0.1
 _FEW_PIXELS = 0.001
 _ADVICE = "Calibrate on pictures like those that the model will see"
@@ -43,13 +44,20 @@ class Critic:
             self._unrecognised += (softmax(scores) if self._head.logits else scores).max() < _FAINT_SCORE
         if isinstance(self._head, SegmentationHead):
             label_maps = (outputs[own.name] for own in head_outputs(self._head, self._graph))
-            self._unrecognised += all(_is_one_class(own, self._head.logits) for own in label_maps)
+            self._unrecognised += any(_is_one_class(own, self._head.logits) for own in label_maps)
         if self._layout is None:
             return None
         maps = score_maps(self._layout, outputs)
         self._unrecognised += max(scores.max() for scores in maps) < _FAINT_SCORE
         self._crowded += np.mean([(scores > 0.5).mean() for scores in maps]) > 0.75
         return attention(maps)
+
+    @property
+    def is_familiar(self) -> bool:
+        """False if hardly any picture shows a segmenter more than the background of one of its maps."""
+        count = len(self._checksums)
+        enough = count - self._unrecognised >= min(count / 4, _FEWEST_RECOGNISED)
+        return enough or not isinstance(self._head, SegmentationHead)
 
     def about_images(self) -> Iterator[str]:
         count, different = len(self._checksums), len(set(self._checksums))
@@ -87,5 +95,5 @@ def about_agreement(outputs: Sequence[Agreement], layers: Sequence[Agreement]) -
         where = f", first at layer '{first.name}'" if first else ""
         yield (
             f"INT8 follows float badly{where}: output '{worst.name}' has a signal-to-noise ratio of "
-            f"{worst.snr_db} dB. Measure the loss with `dpuflow eval`; --layers shows each layer."
+            f"{worst.snr_db} dB. `dpuflow eval BUILD --layers --images DIR` shows each layer."
         )

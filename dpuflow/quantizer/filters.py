@@ -9,7 +9,6 @@ from dpuflow.graph import ops
 from dpuflow.quantizer.survey import Seen
 from dpuflow.quantizer.weights import Outputs, Rounded, refit_and_round, round_to_nearest
 
-_MOST_UNKNOWNS = 5000  # the memory of a refit grows with their square, and its time with their cube
 _CHUNK_VALUES = 2**23
 
 
@@ -35,19 +34,32 @@ def fit_filter(
     seen: Seen,
     output_gain: np.ndarray,
     outputs: Outputs,
+    familiar: bool,
 ) -> Rounded:
     groups, unknowns, _ = prior.shape
-    if unknowns > _MOST_UNKNOWNS:
-        total = sum((x[:, None, :, -1] @ x)[:, 0] for _, x, _ in _equations(op, inputs, seen, output_gain))
-        return round_to_nearest(prior, np.asarray(total)[:, :-1] / sum(map(len, seen.pixels)))
-    gram, moments = (
-        np.zeros((groups, unknowns, unknowns), np.float32),
-        np.zeros((2, *prior.shape), np.float32),
-    )
+    gram = np.zeros((groups, unknowns, unknowns), np.float32)
+    moments = np.zeros((2, *prior.shape), np.float32)
     for half, x, sums in _equations(op, inputs, seen, output_gain):
         gram += x.transpose(0, 2, 1) @ x
         moments[half] += x.transpose(0, 2, 1) @ (sums - x @ prior)
-    return refit_and_round(prior, gram, moments, outputs)
+    return refit_and_round(prior, gram, moments, outputs, familiar)
+
+
+def fit_bias(
+    op: ops.Filter,
+    prior: np.ndarray,
+    inputs: Sequence[np.ndarray],
+    seen: Seen,
+    output_gain: np.ndarray,
+    after_gates: bool,
+) -> Rounded:
+    """The bias makes up for the weights' mean error, and `after_gates` also for that of the inputs."""
+    equations = _equations(op, inputs, seen, output_gain)
+    totals = [(x[:, None, :, -1] @ x, x[:, None, :, -1] @ sums) for _, x, sums in equations]
+    read, wanted = (np.sum(own, 0) / sum(map(len, seen.pixels)) for own in zip(*totals, strict=True))
+    if after_gates:
+        prior = np.concatenate([prior[:, :-1], prior[:, -1:] + wanted - read @ prior], 1)
+    return round_to_nearest(prior, read[:, 0, :-1])
 
 
 def _equations(

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from dpuflow.graph import Graph, GraphBuilder, Node, Tensor, ops
-from dpuflow.progress import Progress
+from dpuflow.progress import Progress, counted
 from dpuflow.quantizer.channels import Channels
-from dpuflow.quantizer.filters import fit_filter, scaled_weights, with_integers
+from dpuflow.quantizer.filters import fit_bias, fit_filter, scaled_weights, with_integers
 from dpuflow.quantizer.gates import Gate, add_gate
 from dpuflow.quantizer.profile import Profile
 from dpuflow.quantizer.running import quantized_inputs, step
@@ -25,9 +25,11 @@ class Fitter:
         profile: Profile,
         scales: Scales,
         gates: Mapping[str, Gate],
+        familiar: bool = True,
     ) -> None:
+        """Pictures that are not `familiar` to the model say too little to change its weights by."""
         self.channels, self.seen, self.profile = channels, seen, profile
-        self.scales, self.gates = scales, gates
+        self.scales, self.gates, self.familiar = scales, gates, familiar
         # The first convolution to write a class may still change its factor a little.
         self._settled, self._nudges = scales.fixed.copy(), np.ones(channels.class_count)
         self._class_costs = np.zeros(channels.class_count)
@@ -49,8 +51,7 @@ class Fitter:
         images = [quantized_inputs(inputs, sample) for sample in samples]
         needed = graph.between(tuple(t.name for t in inputs), tuple(n.name for n in self.channels.filters))
         builder = GraphBuilder(graph.name, graph.tensors)
-        for done, node in enumerate(graph.nodes):
-            progress("Quantizing", done, len(graph.nodes))
+        for node in counted(progress, "Quantizing", graph.nodes, len(graph.nodes)):
             first = len(builder.nodes)
             self._add(builder, replace(node, output=tensors[node.name]), tensors, images)
             self._settled[self.channels.classes.get(node.name, [])] = True
@@ -59,7 +60,6 @@ class Fitter:
             if images and node.name in needed.producers:
                 spent = {name for name in node.inputs if needed.users[name][-1] is node}
                 _advance(images, added, tensors, spent | {new.name for new in added[:-1]})
-        progress("Quantizing", len(graph.nodes), len(graph.nodes))
         return Graph(graph.name, inputs, tuple(builder.nodes), graph.outputs)
 
     def _add(
@@ -83,15 +83,17 @@ class Fitter:
     def _filter(self, node: Node, op: ops.Filter, images: list[dict[str, np.ndarray]]) -> ops.Filter:
         (source,), name, classes = node.inputs, node.name, self.channels.classes[node.name]
         prior = scaled_weights(op, self.gain(source), self.gain(name))
-        if images and name not in self.channels.moved:
-            inputs = [image[source] for image in images]
+        inputs = [] if name in self.channels.moved else [image[source] for image in images]
+        if not inputs:
+            rounded = round_to_nearest(prior)
+        elif name not in self.channels.refitted:
+            rounded = fit_bias(op, prior, inputs, self.seen[name], self.gain(name), bool(self.gates))
+        else:
             costs = (self._cost(name) * self.profile.slope[name], self._class_costs[classes])
             adjustable = ~self._settled[classes] & (np.bincount(classes)[classes] == 1)
             outputs = Outputs(*(x.reshape(len(prior), -1) for x in (*costs, adjustable)))
-            rounded = fit_filter(op, prior, inputs, self.seen[name], self.gain(name), outputs)
+            rounded = fit_filter(op, prior, inputs, self.seen[name], self.gain(name), outputs, self.familiar)
             self._nudges[classes] *= rounded.factors
-        else:
-            rounded = round_to_nearest(prior)
         return with_integers(op, rounded, self.scales.fix_points[source], self.scales.fix_points[name])
 
 

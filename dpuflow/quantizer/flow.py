@@ -10,7 +10,7 @@ from dpuflow.errors import InputError
 from dpuflow.graph import Graph
 from dpuflow.heads import output_ranges
 from dpuflow.model import Head
-from dpuflow.progress import Progress, silent
+from dpuflow.progress import Progress, counted, silent
 from dpuflow.quantizer.agreement import compare
 from dpuflow.quantizer.ceilings import with_ceilings
 from dpuflow.quantizer.critic import Critic, about_agreement
@@ -20,7 +20,7 @@ from dpuflow.quantizer.gates import DEAR_FORMS, Gate, choose_gates, costliest_ga
 from dpuflow.quantizer.profile import Profile
 from dpuflow.quantizer.report import Approximation, Report
 from dpuflow.quantizer.scales import choose_scales
-from dpuflow.quantizer.survey import Sample, survey
+from dpuflow.quantizer.survey import Sample, glance, survey
 
 _MOST_IMAGES = 128
 _LEAST_IMAGES = 16
@@ -54,42 +54,42 @@ def quantize(
     channels, ceilings = with_ceilings(split_heads(graph, ranges))
     # Read first, so that a broken one does not stop the work at its end.
     compared = [samples[index] for index in held_out or fitted[:_COMPARED]]
-    pictures = visit(samples, fitted, "Calibrating", progress)
+    pictures = counted(progress, "Calibrating", (samples[index] for index in fitted), len(fitted))
     seen = survey(channels, ceilings, pictures, len(fitted), critic.watch, original)
     profile = Profile(channels, ceilings, seen, ranges)
+    if not critic.is_familiar:
+        profile.widen_last_layers()
     scales = choose_scales(channels, ceilings, profile)
     gates = choose_gates(channels, seen, profile, scales, target)
-    quantized = Fitter(channels, seen, profile, scales, gates).fit((samples[i] for i in fitted), progress)
-    del seen
-    pictures = visit(compared, range(len(compared)), "Comparing", progress)
+    fitter = Fitter(channels, seen, profile, scales, gates, critic.is_familiar)
+    quantized = fitter.fit((samples[index] for index in fitted), progress)
+    del seen, fitter
+    pictures = counted(progress, "Comparing", compared, len(compared))
     outputs, layers = compare(graph, quantized, pictures, head)
     approximations = _approximations(channels.graph, gates)
     warnings = (*critic.about_images(), *about_agreement(outputs, layers))
     return Quantized(quantized, Report(len(fitted), len(held_out), outputs, layers, approximations, warnings))
 
 
-def quantize_roughly(
-    graph: Graph, target: Target, head: Head | None = None, form: str = DEAR_FORMS[-1]
-) -> Quantized:
-    """From one picture of noise: useless for accuracy, and as costly as a real build with gates of `form`."""
+def quantize_roughly(graph: Graph, target: Target, head: Head | None = None) -> Quantized:
+    """From one picture of noise: useless for accuracy, and about as costly as a real build."""
+    return next(rough_versions(graph, target, head))
+
+
+def rough_versions(graph: Graph, target: Target, head: Head | None = None) -> Iterator[Quantized]:
+    """Real weights decide how each SiLU or Mish is approximated, so there is one for each dear way."""
     rng = np.random.default_rng(0)
     noise = {tensor.name: rng.random(tensor.shape, np.float32) for tensor in graph.inputs}
     ranges = output_ranges(head, graph) if head else {}
     channels, ceilings = with_ceilings(split_heads(graph, ranges))
-    seen = survey(channels, ceilings, [noise], 1)
-    profile = Profile(channels, ceilings, seen, ranges)
-    gates = costliest_gates(channels.graph, target, form)
-    fitter = Fitter(channels, seen, profile, choose_scales(channels, ceilings, profile, sweeps=1), gates)
-    return Quantized(fitter.fit([], silent), Report(approximations=_approximations(channels.graph, gates)))
-
-
-def visit(
-    samples: Sequence[Sample], indices: Sequence[int], task: str, progress: Progress
-) -> Iterator[Sample]:
-    for done, index in enumerate(indices):
-        progress(task, done, len(indices))
-        yield samples[index]
-    progress(task, len(indices), len(indices))
+    profile = Profile(channels, ceilings, glance(channels, ceilings, noise), ranges)
+    scales, tried = choose_scales(channels, ceilings, profile, sweeps=1), []
+    for form in reversed(DEAR_FORMS):
+        gates = costliest_gates(channels.graph, target, form)
+        if (forms := [gate.form for gate in gates.values()]) not in tried:
+            tried.append(forms)
+            report = Report(approximations=_approximations(channels.graph, gates))
+            yield Quantized(Fitter(channels, {}, profile, scales, gates).fit([], silent), report)
 
 
 def _choose_images(graph: Graph, count: int) -> tuple[list[int], list[int]]:

@@ -132,12 +132,12 @@ class _Equalizer:
     def solve(self, names: list[str], with_weights: bool) -> None:
         """Sets one family's factors and exponents, given the others'."""
         demands = [demand for name in names for demand in self._demands(name, with_weights)]
-        keys = list(dict.fromkeys(demand.exponent for demand in demands))
+        keys = {key: row for row, key in enumerate(dict.fromkeys(demand.exponent for demand in demands))}
         classes = np.unique(np.concatenate([demand.classes for demand in demands]))
         caps = np.full((len(keys), len(classes)), np.inf)
         noise = np.zeros(caps.shape)
         for demand in demands:
-            row, columns = keys.index(demand.exponent), np.searchsorted(classes, demand.classes)
+            row, columns = keys[demand.exponent], np.searchsorted(classes, demand.classes)
             np.minimum.at(caps[row], columns, demand.cap)
             np.add.at(noise[row], columns, demand.noise)
         given = np.where(self.fixed[classes], self.factors[classes], np.nan)

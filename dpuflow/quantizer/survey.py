@@ -1,8 +1,10 @@
 """One pass of the float network: each channel's range, and its values at a sample of pixels."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 from math import prod
+from operator import itemgetter
 
 import cv2
 import numpy as np
@@ -18,6 +20,8 @@ Watch = Callable[[Sample, Sample], np.ndarray | None]
 """Sees each sample and its float outputs, and may give a map of which parts of the picture matter."""
 
 _PLAIN_ROWS = 4096
+_GLANCED_ROWS = 512
+_STRETCH_VALUES = 2**24
 _ROWS_PER_WEIGHT = 24
 _FILTER_ROWS = (16_000, 32_000)
 _MOST_VALUES = 256 * 2**20
@@ -90,35 +94,76 @@ def survey(
 ) -> dict[str, Seen]:
     """What the DPU computes or is given; of a gated function, only the input."""
     graph = channels.graph
-    gated = {node.name: node.inputs[0] for node in graph.nodes if is_gated(node)}
-    wanted = dict.fromkeys((gated.get(name, name) for name in channels.computed), _PLAIN_ROWS)
-    wanted |= _filter_rows(channels, count)
+    wanted = dict.fromkeys(_surveyed(channels), _PLAIN_ROWS) | _filter_rows(channels, count)
     seen = {name: Seen(width(graph, name), -(-rows // count)) for name, rows in wanted.items()}
     if not seen:
         return seen
     reference, sums = _before_activations(channels, ceilings, original)
-    runner, rng = (
-        FloatRunner(reference, [*graph.outputs, *(sums.get(name, name) for name in seen)]),
-        np.random.default_rng(0),
-    )
+    runner = FloatRunner(reference, [*graph.outputs, *(sums.get(name, name) for name in seen)])
+    rng = np.random.default_rng(0)
     for sample in samples:
         tensors = runner(sample)
         objects = watch(sample, tensors) if watch else None
         for name, record in seen.items():
             record.record(tensors[sums.get(name, name)], objects, rng)
-            if not np.isfinite(record.extremes[-1]).all():
-                layer = graph.producers[name].origin if name in graph.producers else name
-                raise InputError(
-                    f"{graph.name}: layer '{layer}' gives values that are not finite on a calibration image. "
-                    "Check the weights and the pre-processing."
-                )
+            _require_finite(record, graph, name)
+        del tensors  # Two pictures' tensors would double the memory.
     return seen
+
+
+def glance(channels: Channels, ceilings: Mapping[str, Ceiling], sample: Sample) -> dict[str, Seen]:
+    """A survey of one sample, too thin to fit weights on."""
+    graph, (reference, sums) = channels.graph, _before_activations(channels, ceilings, None)
+    names = {sums.get(name, name): name for name in _surveyed(channels)}
+    seen, rng = {}, np.random.default_rng(0)
+    for key, tensor in _in_stretches(reference, sample):
+        if name := names.get(key):
+            seen[name] = Seen(width(graph, name), _GLANCED_ROWS)
+            seen[name].record(tensor, None, rng)
+            _require_finite(seen[name], graph, name)
+    return seen
+
+
+def _in_stretches(graph: Graph, sample: Sample) -> Iterator[tuple[str, np.ndarray]]:
+    """Every tensor. A session holds its tensors, and its weights several times over, so each gets few."""
+    live = dict(sample)
+    yield from live.items()
+    sizes = [node.output.size + 4 * _weight_count(node.op) for node in graph.nodes]
+    for _, own in groupby(zip(np.cumsum(sizes) // _STRETCH_VALUES, graph.nodes, strict=True), itemgetter(0)):
+        nodes = tuple(node for _, node in own)
+        inputs = tuple(graph.tensors[name] for name in live)
+        made = FloatRunner(Graph(graph.name, inputs, nodes, tuple(node.name for node in nodes)))(live)
+        yield from made.items()
+        live |= made
+        done = set(nodes)
+        live = {
+            name: x for name, x in live.items() if graph.users[name] and graph.users[name][-1] not in done
+        }
+        del made
+
+
+def _weight_count(op: ops.Op) -> int:
+    return op.weights.values.size if isinstance(op, ops.Filter) else 0
+
+
+def _surveyed(channels: Channels) -> list[str]:
+    gated = {node.name: node.inputs[0] for node in channels.graph.nodes if is_gated(node)}
+    return [gated.get(name, name) for name in channels.computed]
+
+
+def _require_finite(record: Seen, graph: Graph, name: str) -> None:
+    if not np.isfinite(record.extremes[-1]).all():
+        layer = graph.producers[name].origin if name in graph.producers else name
+        raise InputError(
+            f"{graph.name}: layer '{layer}' gives values that are not finite on a calibration image. "
+            "Check the weights and the pre-processing."
+        )
 
 
 def _filter_rows(channels: Channels, count: int) -> dict[str, int]:
     """Many times as many equations as a filter has weights, as far as the memory for all of them allows."""
     rows, values = {}, 0
-    for node in channels.filters:
+    for node in (node for node in channels.filters if node.name in channels.refitted):
         _, height, columns, made = node.output.shape
         weights = channels.graph.macs(node) // node.output.size
         rows[node.name] = min(

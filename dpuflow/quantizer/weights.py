@@ -68,10 +68,13 @@ def round_to_nearest(ideal: np.ndarray, mean_input: np.ndarray | None = None) ->
     return Rounded(weights, _integers(bias[:, 0] * 2.0 ** (cut - shift)), cut, shift)
 
 
-def refit_and_round(prior: np.ndarray, gram: np.ndarray, moments: np.ndarray, outputs: Outputs) -> Rounded:
+def refit_and_round(
+    prior: np.ndarray, gram: np.ndarray, moments: np.ndarray, outputs: Outputs, refit: bool = True
+) -> Rounded:
     """`gram` is X'X, for inputs X with a column of ones. It is used up.
 
     `moments` holds X' times the errors of `prior`, once for each half of the images.
+    Without `refit`, only the bias changes before the rounding.
     """
     unknowns, rows = gram.shape[1], float(gram[0, -1, -1])
     energy = np.einsum("gkk->gk", gram)[:, :-1]
@@ -83,7 +86,8 @@ def refit_and_round(prior: np.ndarray, gram: np.ndarray, moments: np.ndarray, ou
     order = np.append(np.argsort(spread.sum(0), kind="stable"), unknowns - 1)
     means = gram[:, -1:, order] / rows
     lower = _cholesky(gram.take(order, 1).take(order, 2))
-    ideal = prior[:, order] + _change(lower, means, moments[:, :, order], rows, outputs)
+    ideal = prior[:, order] + (_change(lower, means, moments[:, :, order], outputs) if refit else 0)
+    ideal[:, -1] += moments[:, :, -1].sum(0) / rows
     diagonal = np.einsum("gkk->gk", lower).copy()
     lower /= diagonal[:, None]
     best = _search(
@@ -105,10 +109,8 @@ def _divide(lower: np.ndarray, values: np.ndarray, transposed: bool = False) -> 
     return linalg.solve_triangular(lower[0], values[0], int(transposed), lower=True, check_finite=False)[None]
 
 
-def _change(
-    lower: np.ndarray, means: np.ndarray, moments: np.ndarray, rows: float, outputs: Outputs
-) -> np.ndarray:
-    """The mean error in full, and the least-squares change as far as both halves of the images agree on it.
+def _change(lower: np.ndarray, means: np.ndarray, moments: np.ndarray, outputs: Outputs) -> np.ndarray:
+    """The least-squares change as far as both halves of the images agree on it.
 
     The rest is chance. Fitted in layer after layer, it hides the errors on these images and adds to others'.
     """
@@ -116,9 +118,7 @@ def _change(
     agreed, total = (
         ((a * b).sum(1) * outputs.sum_cost).sum() for a, b in ((2 * first, 2 * second), (first + second,) * 2)
     )
-    change = _divide(lower, first + second, transposed=True) * float(np.clip(agreed / (total + 1e-300), 0, 1))
-    change[:, -1] += moments[:, :, -1].sum(0) / rows
-    return change
+    return _divide(lower, first + second, transposed=True) * float(np.clip(agreed / (total + 1e-300), 0, 1))
 
 
 class _Metric(NamedTuple):

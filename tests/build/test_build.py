@@ -115,8 +115,8 @@ def test_a_users_file_is_never_replaced(build, earlier, name, text):
 def test_wrong_machine_code_fails_the_build_and_keeps_the_earlier_one(build, earlier, monkeypatch):
     compile_graph = compilers.compile_graph
 
-    def with_wrong_weights(graph, target):
-        program = compile_graph(graph, target)
+    def with_wrong_weights(graph, target, **options):
+        program = compile_graph(graph, target, **options)
         constant = program.segments[0]
         assert constant.kind is SegmentKind.CONST
         wrong = replace(constant, data=bytes([77]) * 64 + constant.data[64:])

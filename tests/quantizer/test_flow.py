@@ -12,7 +12,7 @@ from dpuflow.graph.ops import Act, Function
 from dpuflow.images import Samples, find_images
 from dpuflow.importers import import_model
 from dpuflow.model import ClassifierHead, SegmentationHead, YoloHead, YoloScale
-from dpuflow.quantizer.agreement import compare, first_to_differ
+from dpuflow.quantizer.agreement import Agreement, compare, first_to_differ
 from dpuflow.quantizer.critic import about_agreement
 from tests import needs
 from tests.quantizer.checks import noise, placed, quantized, run, scaled
@@ -135,3 +135,34 @@ def test_a_real_detector_follows_float_and_notices_wrong_scaling(std):
         assert not report.warnings and min(output.snr_db for output in report.outputs) > 18
     else:
         assert "check the pre-processing" in report.warnings[0]
+
+
+def test_a_layer_whose_error_the_next_throws_away_is_not_blamed():
+    layers = [Agreement(*own, 0) for own in (("conv", 5), ("silu", 25), ("broken", 3), ("last", 4))]
+    assert first_to_differ(layers).name == "broken"
+    assert first_to_differ(layers[:2]) is None and first_to_differ(layers[:1]).name == "conv"
+
+
+def test_a_detectors_flat_grid_is_no_alarm():
+    net = Net(1, 32, 32, 3)
+    y = net.conv(net.conv(net.x, 16, act=Act.RELU), 16)
+    net.builder.nodes[-1] = replace(net.builder.nodes[-1], op=scaled(net.builder.nodes[-1].op, 0.03, 4))
+    graph = net.finish(y)
+    assert any("badly" in own for own in quantized(graph, Pictures(20)).report.warnings)
+    assert not any("badly" in own for own in quantized(graph, Pictures(20), head=HEAD).report.warnings)
+
+
+def test_a_segmenter_keeps_a_class_that_calibration_never_showed():
+    """The class needs red to lead green by 0.5, and no calibration picture has more than 0.25."""
+    net = Net(1, 32, 32, 3)
+
+    def layer(source, weights, bias, act):
+        parameters = ops.Parameter(np.float32(weights)[:, None, None]), ops.Parameter(np.float32(bias))
+        return net(ops.Conv(*parameters, act=act), source)
+
+    hidden = layer(net.x, [[1, -1, 0], [-1, 1, 0]], [0, 0], Act.RELU)
+    graph = net.finish(layer(hidden, [[0, 0.1], [4, 0]], [1, -1], Act.NONE))
+    dull = [{"x": own["x"] / 4 + own["x"][..., 2:] * 0.75} for own in map(Pictures(8).__getitem__, range(8))]
+    result = quantized(graph, dull, head=SegmentationHead(classes=2))
+    (scores,) = run(result.graph, {"x": np.full((1, 32, 32, 3), [0.9, 0.1, 0.5], np.float32)})
+    assert (scores.argmax(-1) == 1).all()

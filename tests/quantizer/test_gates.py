@@ -1,12 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from dpuflow.dpu.target import Target
 from dpuflow.graph import ops
 from dpuflow.graph.ops import Function
-from dpuflow.quantizer import quantize_roughly
+from dpuflow.quantizer import quantize_roughly, rough_versions
 from dpuflow.quantizer.gate_forms import FORMS, density, fit
-from tests.quantizer.checks import noise, placed, quantized, snr_db
+from tests.quantizer.checks import noise, placed, quantized, run, snr_db
 from tests.rewrites.graphs import B4096, Net, kinds
 
 WITHOUT_LEAKY = Target(B4096.fingerprint & ~(1 << 28))
@@ -59,5 +61,19 @@ def test_a_rough_graph_takes_the_costliest_gate():
 
 
 def test_a_rough_graph_takes_the_gate_that_is_asked_for():
-    rough = quantize_roughly(gated(Function.SILU), B4096, form="ramp with tails")
+    _, rough = rough_versions(gated(Function.SILU), B4096)
     assert kinds(rough.graph) == "conv depthwise+leaky depthwise+leaky depthwise+relu mul conv"
+
+
+def test_a_filter_too_wide_to_refit_still_makes_up_for_the_gates_mean_error():
+    net = Net(1, 6, 6, 8)
+    graph = net.finish(net.conv(net(Function.SILU, net.conv(net.x, 600)), 8, (3, 3)))
+    graph = replace(graph, nodes=(*graph.nodes[:-1], with_positive_weights(graph.nodes[-1])))
+    result, samples = quantized(graph, noise(graph, 24, scale=2)).graph, noise(graph, 4, seed=101, scale=2)
+    errors = np.array([run(result, sample)[0] - run(graph, sample)[0] for sample in samples])
+    assert abs(errors.mean()) < errors.std()
+
+
+def with_positive_weights(node):
+    """The errors of its inputs then add up."""
+    return replace(node, op=replace(node.op, weights=ops.Parameter(np.abs(node.op.weights.values))))

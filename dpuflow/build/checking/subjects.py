@@ -1,7 +1,7 @@
 """Checks one model or one build, on boards that share their machine code."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +23,13 @@ from dpuflow.dpu.program import Program
 from dpuflow.dpu.target import Target
 from dpuflow.dpu.timing import reference_cost
 from dpuflow.errors import CheckFailed, DpuflowError, InputError
+from dpuflow.graph import Graph
 from dpuflow.importers.xir import dpu_subgraphs
 from dpuflow.model import Model
 from dpuflow.plan import check_model
 from dpuflow.plan.local import Runnable
 from dpuflow.progress import Progress
-from dpuflow.quantizer import quantize_roughly
-from dpuflow.quantizer.gates import DEAR_FORMS
+from dpuflow.quantizer import Quantized, rough_versions
 from dpuflow.recipes import Recipe, find_recipe, load_model
 from dpuflow.xmodel import read_programs
 
@@ -90,14 +90,16 @@ def _summaries(model: Model, boards: list[AnyBoard], compiler: Compiler, progres
 
 
 def _costliest(source: Source, target: Target, compiler: Compiler, progress: Progress) -> Lowered:
-    """Real weights decide how each SiLU or Mish is approximated, so each dear way is compiled."""
-    trials = []
-    for form in DEAR_FORMS:
-        quantize = partial(quantize_roughly, target=target, head=source.model.head, form=form)
-        trials.append(lower(source, target, quantize, compiler, progress))
-        if not (target.isa == 1 and trials[0].quantized and trials[0].quantized.report.approximations):
-            break
-    lowered = max(trials, key=_cycles) if trials[1:] else trials[0]
+    def quantize(graph: Graph) -> Iterator[Quantized]:
+        progress("Quantizing roughly", 0, 1)
+        for version in rough_versions(graph, target, source.model.head):
+            progress("Quantizing roughly", 1, 1)
+            yield version
+
+    versions = lower(source, target, quantize, compiler, progress)
+    lowered = next(versions)
+    for other in versions if target.isa == 1 else ():
+        lowered = max(lowered, other, key=_cycles)
     with naming_native(compiler.name, target):
         verified(lowered.compiled, progress)
     return lowered
