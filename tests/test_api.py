@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
 
 import dpuflow
 from dpuflow.demo.pictures import draw_picture, write_pictures
+from dpuflow.demo.showcase import DETECTOR
 from dpuflow.model import ClassifierHead
 from tests import needs
 
@@ -37,3 +39,28 @@ def test_a_torch_module_becomes_a_build(tmp_path):
     np.testing.assert_allclose(prediction.scores, expected.detach().numpy()[prediction.labels], atol=0.01)
     with pytest.raises(dpuflow.InputError, match="already loaded"):
         dpuflow.build_model(model, "kv260", size=(64, 64), output=tmp_path / "build")
+
+
+def test_one_model_and_one_board_need_no_lists():
+    (check,) = dpuflow.check_models(DETECTOR, "cpu", size="64x32")
+    assert check.ok and check.macs == dpuflow.check_models([DETECTOR], ["cpu"], size=(64, 32))[0].macs
+    with pytest.raises(dpuflow.InputError, match="no model"):
+        dpuflow.check_models([], "cpu")
+
+
+@pytest.mark.parametrize("size", [(0, 0), (32, 32, 3), (32.5, 32), "big"])
+def test_a_bad_size_is_an_input_error(size):
+    with pytest.raises(dpuflow.InputError, match="size"):
+        dpuflow.load_model(DETECTOR, size=size)
+
+
+def test_a_script_with_no_main_guard_can_use_processes(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        f"import dpuflow\nchecks = dpuflow.check_models([{str(DETECTOR)!r}] * 2, 'cpu', jobs=2)\n"
+        "print(*(check.ok for check in checks))"
+    )
+    assert subprocess.check_output([sys.executable, script], text=True).split() == ["True", "True"]
+
+
+def test_the_version(cli):
+    assert cli("--version") == (0, f"dpuflow {version('dpuflow')}\n", "")

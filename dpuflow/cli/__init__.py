@@ -5,10 +5,11 @@ Each command has a module of its own, and imports its stages when it runs, so th
 
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
-from dpuflow.errors import DpuflowError
+from dpuflow.errors import DpuflowError, InputError
 
 COMMANDS: tuple[str, ...] = (
     "demo",
@@ -19,6 +20,7 @@ COMMANDS: tuple[str, ...] = (
     "inspect",
     "eval",
     "run",
+    "compare",
     "bench",
     "probe",
     "deploy",
@@ -31,8 +33,20 @@ COMMANDS: tuple[str, ...] = (
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"dpuflow {version('dpuflow')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _describe() -> None:
+def _describe(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
     """Takes a trained vision model to the DPU on AMD's Zynq boards, and tells how well it runs there."""
 
 
@@ -46,3 +60,10 @@ def main() -> None:
     except DpuflowError as error:
         print(f"dpuflow: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except OSError as error:  # a full disk, a name that is too long, a file that went away
+        subject = f"{error.filename}: " if error.filename else ""
+        print(f"dpuflow: {subject}{error.strerror or error}", file=sys.stderr)
+        sys.exit(InputError.exit_status)
+    except MemoryError:
+        print("dpuflow: out of memory. A smaller --size or fewer jobs need less", file=sys.stderr)
+        sys.exit(DpuflowError.exit_status)

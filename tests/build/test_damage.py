@@ -1,0 +1,103 @@
+"""Full disks, broken pictures and edited manifests."""
+
+import json
+import resource
+import shutil
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from dpuflow.demo.showcase import DETECTOR
+from dpuflow.folders import sha256_of
+
+STORED = Path(__file__).with_name("release-0.1.0")
+
+
+@pytest.fixture
+def earlier():
+    return Path(shutil.copytree(STORED / "dpu", "earlier"))
+
+
+def hashes():
+    return {path: path.is_file() and sha256_of(path) for path in Path().rglob("*")}
+
+
+def edit(folder, change):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+@contextmanager
+def writes_failing_after(size):
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+@pytest.mark.parametrize(("room", "message"), [(100_000, "TMPDIR"), (800_000, "earlier: cannot write here")])
+def test_a_full_disk_keeps_the_earlier_build(cli, earlier, calib, room, message):
+    before = hashes()
+    assert cli("check", earlier).status == 0  # Numba writes its cache while it can.
+    with writes_failing_after(room):
+        outcome = cli("build", DETECTOR, "--board", "kv260", "--calib", calib, "--size", 32, "-o", earlier)
+    assert outcome.status == 2 and message in outcome.stderr
+    assert hashes() == before
+
+
+def test_a_manifest_cannot_claim_a_users_file(cli, earlier):
+    (earlier / "thesis.tex").write_text("mine")
+    edit(
+        earlier, lambda manifest: manifest["files"].update({"thesis.tex": sha256_of(earlier / "thesis.tex")})
+    )
+    before, outcome = hashes(), cli("build", DETECTOR, "--board", "cpu", "-o", earlier)
+    assert outcome.status == 2 and "would lose thesis.tex" in outcome.stderr
+    assert hashes() == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda manifest: manifest["files"].update({"../model.xmodel": "0"}), "../model.xmodel"),
+        (lambda manifest: manifest["files"].update({"a" * 300: "0"}), "lost its file"),
+        (lambda manifest: manifest["board"].update(cores=-1), "'board.cores'"),
+        (lambda manifest: manifest["summary"]["quantization"].pop("warnings"), "warnings' is missing"),
+        (lambda manifest: manifest["summary"]["agreement"].update(images=0), "agreement.images'"),
+    ],
+)
+def test_an_edited_manifest_is_refused(cli, earlier, change, message):
+    edit(earlier, change)
+    outcome = cli("check", earlier)
+    assert outcome.status == 2 and message in outcome.stderr
+
+
+def test_check_goes_on_past_a_damaged_build(cli, earlier):
+    (earlier / "model.xmodel").write_text("damaged")
+    outcome = cli("check", earlier, STORED / "dpu", "--jobs", 1, "--json")
+    assert (outcome.status, [check["ok"] for check in outcome.json()]) == (2, [False, True])
+
+
+@pytest.mark.parametrize("broken", [0, 18, 149])
+def test_a_broken_picture_stops_a_build_before_its_long_work(cli, broken):
+    Path("calib").mkdir()
+    for number in range(150):
+        shutil.copy(STORED / "picture.png", f"calib/{number:03}.png")
+    Path(f"calib/{broken:03}.png").write_bytes(b"")
+    outcome = cli("build", DETECTOR, "--board", "kv260", "--calib", "calib", "--size", 32)
+    assert outcome.status == 2 and f"{broken:03}.png" in outcome.stderr
+    assert "Quantizing" not in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("a" * 300, "too long"), ("nett.cfg", "Did you mean 'net.cfg'")]
+)
+def test_a_file_that_cannot_be_found(cli, name, message):
+    Path("net.cfg").touch()
+    outcome = cli("build", name, "--board", "cpu")
+    assert outcome.status == 2 and message in outcome.stderr
