@@ -93,6 +93,7 @@ def read_bop(labels: Path, images: Path | None, plan: Plan) -> Dataset:
     }
     label_of = {id_: label for label, id_ in ids.items()}
     pictures = [picture for scene in scenes for picture in _pictures(scene, label_of)]
+    _check_millimetres(pictures, objects, labels)
     flat = sum(picture.depth is None for picture in pictures)
     notes = [f"{flat} pictures have no depth, so VSD takes nothing in them to be hidden."] if flat else []
     if unmatched := [name for label, name in enumerate(plan.classes) if label not in ids]:
@@ -101,6 +102,18 @@ def read_bop(labels: Path, images: Path | None, plan: Plan) -> Dataset:
             "If the data set does hold such a part, check its mesh's units."
         )
     return Dataset(pictures, ids, notes, objects=objects)
+
+
+def _check_millimetres(pictures: list[Picture], objects: Mapping[int, PosedObject], labels: Path) -> None:
+    near = [
+        max(abs(row[3]) for row in truth.pose or ()) < objects[truth.label].diameter / 4
+        for picture in pictures
+        for truth in picture.truths
+    ]
+    if near and all(near):
+        raise InputError(
+            f"{labels}: every pose puts the camera inside its object. cam_t_m2c is in millimetres"
+        )
 
 
 def bop_results(dataset: Dataset, predictions: Sequence[Prediction]) -> str:

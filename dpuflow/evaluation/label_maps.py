@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from dpuflow_remote import Prediction
 from dpuflow_remote.plan import Plan
-from PIL import Image
+from PIL.PngImagePlugin import PngImageFile
 
 from dpuflow.errors import InputError
 from dpuflow.evaluation.classes import listed
@@ -15,7 +15,7 @@ from dpuflow.evaluation.dataset import Dataset, Picture, Truth
 from dpuflow.evaluation.labels import require_images
 from dpuflow.evaluation.metrics import Scores, Size
 from dpuflow.evaluation.pairing import pair_files
-from dpuflow.images import find_images, visible_files
+from dpuflow.images import check_picture, find_images, visible_files
 from dpuflow.overlap import overlap_of, pixel_counts
 
 _WHITE = 255
@@ -93,10 +93,11 @@ def _values_in(mask: np.ndarray) -> np.ndarray:
 
 def read_mask(path: Path) -> np.ndarray:
     """The stored numbers: a palette's indices, and never its colours."""
+    check_picture(path)
     try:
-        with Image.open(path, formats=["PNG"]) as image:
+        with PngImageFile(path) as image:
             values, mode = np.asarray(image), image.mode
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{path}: is not a PNG file, or a damaged one") from error
     if values.ndim == 3:
         if mode.startswith("RGB") and (values[..., 1:3] != values[..., :1]).any():

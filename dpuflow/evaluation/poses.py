@@ -49,13 +49,31 @@ def score_poses(
         for label in {truth.label for truth in picture.truths if not truth.crowd}:
             truths = [np.array(own.pose) for own in picture.truths if own.label == label and not own.crowd]
             estimates = np.asarray(found.poses)[found.labels == label][: len(truths)]
-            errors = [judges[label].errors(own, true, matrix, depth) for own in estimates for true in truths]
-            hits[label] += _hits(
-                np.reshape(errors, (-1, len(truths), len(Errors._fields))), dataset.objects[label]
-            )
+            posed = dataset.objects[label]
+            errors = [
+                _errors(judges[label], posed, own, true, matrix, depth)
+                for own in estimates
+                for true in truths
+            ]
+            hits[label] += _hits(np.reshape(errors, (-1, len(truths), len(Errors._fields))), posed)
     recalls = {plan.classes[label]: 100 * np.mean(own, axis=0) for label, own in sorted(hits.items())}
     scores = dict(zip(RECALLS, np.mean(list(recalls.values()), axis=0).round(3).tolist(), strict=True))
     return scores | {"add_or_adi_by_class": {name: round(float(own[0]), 3) for name, own in recalls.items()}}
+
+
+def _errors(
+    judge: Judge,
+    posed: PosedObject,
+    estimate: np.ndarray,
+    truth: np.ndarray,
+    matrix: np.ndarray,
+    depth: np.ndarray,
+) -> Errors:
+    """In a bin of many parts, most pairs miss by every measure and need no rendering."""
+    gap = posed.diameter * max(own.below for own in RECALLS.values() if own.error in ("add", "adi"))
+    if judge.are_apart(estimate, truth, matrix, gap, RECALLS["projection"].below):
+        return Errors(np.inf, np.inf, np.inf, 1, 1)
+    return judge.errors(estimate, truth, matrix, depth)
 
 
 def _hits(errors: np.ndarray, posed: PosedObject) -> list[list[bool]]:

@@ -31,6 +31,16 @@ class Judge:
     def __init__(self, mesh: Mesh) -> None:
         self._points, self._renderer = mesh.vertices, Renderer(mesh)
         self._tree = scipy.spatial.KDTree(mesh.vertices)
+        self._centre, self._radius = mesh.centre, np.linalg.norm(mesh.vertices - mesh.centre, axis=1).max()
+
+    def are_apart(
+        self, one: np.ndarray, other: np.ndarray, matrix: np.ndarray, gap: float, pixels: float
+    ) -> bool:
+        """A quick proof that no two points are within `gap` in space, or within `pixels` in the picture."""
+        if np.linalg.norm((one - other) @ (*self._centre, 1)) < 2 * self._radius + gap:
+            return False
+        first, second = (self._renderer.box(pose, matrix) for pose in (one, other))
+        return bool(max(*(first[:2] - second[2:]), *(second[:2] - first[2:])) > pixels)
 
     def errors(
         self, estimate: np.ndarray, truth: np.ndarray, matrix: np.ndarray, scene: np.ndarray

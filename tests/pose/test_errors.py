@@ -4,7 +4,7 @@ import pytest
 from dpuflow.pose.errors import Judge, complement_over_union, visible_surface_discrepancy
 from dpuflow.pose.mesh import Mesh
 from tests import needs
-from tests.pose.parts import ESTIMATES, MATRIX, TRUE, bracket, scene_depth
+from tests.pose.parts import ESTIMATES, MATRIX, SIZE, TRUE, bracket, pose, scene_depth
 
 # From pose_error's add, adi, proj, cus and vsd (delta 15, tau 20, "tlinear") in thodan/bop_toolkit at
 # cea62d6, with parts.exact_depth as its renderer.
@@ -60,3 +60,17 @@ def test_nothing_in_view_is_the_worst_error():
     nothing = np.zeros((2, 2))
     assert visible_surface_discrepancy(nothing, nothing, nothing, LENS) == 1
     assert complement_over_union(nothing > 0, nothing > 0) == 1
+
+
+def test_poses_that_are_called_apart_miss_by_every_measure():
+    needs.module("embreex")
+    shape, random = bracket(), np.random.default_rng(0)
+    judge, verdicts = Judge(Mesh(np.asarray(shape.vertices), np.asarray(shape.faces))), []
+    for _ in range(60):
+        other = pose(random.uniform(0, 360, 3), random.uniform((-250, -50, 200), (250, 50, 700)))
+        verdicts.append(judge.are_apart(other, TRUE, MATRIX, 40, 5))
+        errors = judge.errors(other, TRUE, MATRIX, np.zeros(SIZE[::-1]))
+        assert not verdicts[-1] or (
+            errors.adi > 40 and errors.projection > 5 and errors.cou == errors.vsd == 1
+        )
+    assert 10 < sum(verdicts) < 50

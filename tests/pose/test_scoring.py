@@ -105,3 +105,12 @@ def test_a_class_that_fits_no_object_is_named(data):
 def test_damaged_labels_are_refused(edit, name, how, cause):
     with pytest.raises(InputError, match=cause):
         read_bop(edit(name, how), None, plan())
+
+
+def test_translations_in_metres_are_refused(edit):
+    def to_metres(scene):
+        for (own,) in scene.values():
+            own["cam_t_m2c"] = [value / 1000 for value in own["cam_t_m2c"]]
+
+    with pytest.raises(InputError, match="in millimetres"):
+        read_bop(edit("scene_gt.json", to_metres), None, plan())
