@@ -139,3 +139,14 @@ def test_long_work_is_counted():
         "Scheduling",
         "Writing instructions",
     }
+
+
+def test_depthwise_layers_of_one_word_are_shared_between_the_units():
+    net = Net()
+    tensor = net.input(64, 64, 16)
+    for _ in range(9):
+        tensor = net.conv(tensor, 16, depthwise=True, act=ops.Act.RELU, pad=ops.Padding(1, 1, 1, 1))
+    program = compile_graph(graph := net.finish(tensor), B4096)
+    verify(graph, program)
+    all_on_conv = 9 * (64 // 8) * 64 * 9
+    assert reference_cost(program).cycles < 0.9 * all_on_conv

@@ -8,7 +8,10 @@ from dpuflow.graph import Node, ops
 
 
 def conv_shares(nodes: Sequence[Node], target: Target) -> dict[Node, float]:
-    """A depthwise layer can overlap with half of the work between it and each of its neighbours."""
+    """A depthwise layer can overlap with half of the work between it and each of its neighbours.
+
+    Shares are whole words, and what rounding leaves over passes to the next layer.
+    """
     loads = [_cycles(node, target) for node in nodes]
     found = [index for index, node in enumerate(nodes) if _can_move(node.op)]
     surplus = [
@@ -16,14 +19,16 @@ def conv_shares(nodes: Sequence[Node], target: Target) -> dict[Node, float]:
         for before, after in pairwise([-1, *found, len(nodes)])
     ]
     speedup = target.conv_rows / target.alu_rows
-    shares = {}
+    shares, left_over = {}, 0.0
     for index, (before, after) in zip(found, pairwise(surplus), strict=True):
         on_alu = loads[index][1]
-        _, height, width, _ = nodes[index].output.shape
+        _, height, width, channels = nodes[index].output.shape
         # A diagonal kernel is mostly zeros, which a small map has no time to load.
         worth_loading = -(-height // target.conv_rows) * width > target.word_bytes
-        balanced = (on_alu + before + after) / (on_alu + on_alu / speedup)
-        shares[nodes[index]] = min(max(balanced, 0), 1) * worth_loading
+        words, swing = target.words(channels), on_alu + on_alu / speedup
+        balanced = min(max((on_alu + before + after + left_over) / swing, 0), 1) * worth_loading
+        share = shares[nodes[index]] = round(balanced * words) / words
+        left_over = (balanced - share) * swing
     return shares
 
 
