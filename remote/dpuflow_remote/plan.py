@@ -89,7 +89,7 @@ def load_plan(folder: Path, key: str = "plan") -> Plan:
         bare = Plan(document, {})
         for own in (bare, *bare.stages):
             _check_steps(own)
-        if not any(step.get("arrays") for own in (bare, *bare.stages) for step in own.network):
+        if not any(step.get("arrays") for own in (bare, *bare.stages) for step in own.document["steps"]):
             return bare
         file = FLOAT_ARRAYS_FILE if key == "float_plan" else ARRAYS_FILE
         with np.load(str(folder / file), allow_pickle=False) as arrays:
