@@ -1,51 +1,21 @@
 """Board profiles, and the device that a build is made for."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
+from pydantic import Field, model_validator
 
 from dpuflow.dpu.target import Target
 from dpuflow.errors import InputError, suggestion
-from dpuflow.model import Spec
 from dpuflow.resources import data_folder
-from dpuflow.settings import check_size, read_json, read_toml, validated
+from dpuflow.settings import Spec, read_toml
+from dpuflow.target_names import Fingerprint, read_target
 
 ASSUMED_CLOCK_MHZ = 300.0
 
 Precision = Literal["fp32", "fp16", "int8"]
 
-_ARGMAX = 1 << 30
-# AMD's named targets as Vitis AI 3.0 defines them. In 2.5 the same ISA1 names lack the argmax bit.
-_NAMED = {
-    "DPUCZDX8G_ISA0_B4096_MAX_BG2": 0x1000020F6014407,
-    "DPUCZDX8G_ISA1_B512": 0x101000056010200,
-    "DPUCZDX8G_ISA1_B800": 0x101000056010201,
-    "DPUCZDX8G_ISA1_B1024": 0x101000056010402,
-    "DPUCZDX8G_ISA1_B1152": 0x101000056010203,
-    "DPUCZDX8G_ISA1_B1600": 0x101000056010404,
-    "DPUCZDX8G_ISA1_B2304": 0x101000056010405,
-    "DPUCZDX8G_ISA1_B3136": 0x101000056010406,
-    "DPUCZDX8G_ISA1_B4096": 0x101000056010407,
-}
-_FINGERPRINT = re.compile(r"(?:0x|DPUCZDX8G_\w+_(?=[0-9a-f]{16}$))?([0-9a-f]{8,16})", re.IGNORECASE)
-
-
-def _fingerprint(value: object) -> int:
-    if isinstance(value, dict):
-        raise ValueError('a release needs quotes, as in "3.0" = "0x101000056010407"')
-    match = _FINGERPRINT.fullmatch(hex(value) if isinstance(value, int) else str(value).strip())
-    if not match:
-        raise ValueError(f"{value!r} is not a fingerprint, such as 0x101000056010407")
-    try:
-        return Target(int(match[1], 16)).fingerprint
-    except InputError as error:
-        raise ValueError(str(error)) from error
-
-
-Fingerprint = Annotated[int, BeforeValidator(_fingerprint), PlainSerializer(hex)]
 Cores = Annotated[int, Field(ge=1, le=64)]
 Megahertz = Annotated[float, Field(ge=1, le=2000)]
 
@@ -89,6 +59,8 @@ class Power(Spec):
 class Profile(Spec):
     version: Literal[1] = 1
     description: str = ""
+    device_tree: str = ""
+    """A pattern for the model in the board's device tree, if that may lack the profile's name."""
     dpu: Dpu | None = None
     jetson: Jetson | None = None
     cpu: Cpu | None = None
@@ -102,13 +74,6 @@ class Profile(Spec):
         if [self.dpu, self.jetson, self.cpu].count(None) != 2:
             raise ValueError("needs exactly one of the tables [dpu], [jetson] and [cpu]")
         return self
-
-
-class ArchFile(Spec):
-    """AMD's arch.json."""
-
-    target: str | None = None
-    fingerprint: Fingerprint | None = None
 
 
 @dataclass(frozen=True)
@@ -175,21 +140,6 @@ def _profile_path(given: str) -> Path:
     raise InputError(f"unknown board '{given}'. {suggestion(given.lower(), board_names())}")
 
 
-def resolve_target(board: Board | None, target_option: str | Path | None) -> Target:
-    """`target_option` is a fingerprint, one of AMD's target names or an arch.json, and beats the board."""
-    if target_option is None:
-        if board is None:
-            raise InputError(f"say which board this is for: --board ({', '.join(board_names())}) or --target")
-        return board.target
-    given = str(target_option).strip()
-    if given.lower().endswith(".json"):
-        return _arch_target(Path(given), board)
-    try:
-        return _written_target(given, board)
-    except ValueError as error:
-        raise InputError(f"--target: {error}") from error
-
-
 def choose_board(
     board_option: str | Path | AnyBoard | None, target_option: str | Path | None = None
 ) -> AnyBoard:
@@ -216,41 +166,11 @@ def choose_dpu(board_option: str | Path | AnyBoard | None, target_option: str | 
         raise InputError(
             f"the board '{board.name}' has no DPU" + (", so leave out --target" if target_option else "")
         )
-    target = resolve_target(board, target_option)
+    if target_option is None:
+        if board is None:
+            raise InputError(f"say which board this is for: --board ({', '.join(board_names())}) or --target")
+        return board
+    target = read_target(target_option, board.target if board else None)
     if board is None:
         return Board(target.name, target, cores=1, clock_mhz=ASSUMED_CLOCK_MHZ)
     return board if target == board.target else replace(board, target=target, release=None)
-
-
-def _written_target(given: str, board: Board | None) -> Target:
-    if _FINGERPRINT.fullmatch(given) or given[:1].isdigit():
-        return Target(_fingerprint(given))
-    name = given.upper()
-    if (family := re.match(r"DPU[A-Z]{4}\d+[A-Z](?=_|$)", name)) and family[0] != "DPUCZDX8G":
-        raise ValueError(f"'{given}' is a {family[0]}, and dpuflow serves only the DPUCZDX8G of Zynq boards")
-    if name not in _NAMED:
-        raise ValueError(f"'{given}' is no fingerprint, target or arch.json. {suggestion(name, _NAMED)}")
-    target = Target(_NAMED[name])
-    if board and board.target.isa == target.isa == 1 and not board.target.has_argmax:
-        return Target(target.fingerprint & ~_ARGMAX)
-    return target
-
-
-def _arch_target(path: Path, board: Board | None) -> Target:
-    check_size(path)
-    try:
-        document = read_json(path)
-        if isinstance(document, dict) and "dcf" in document:
-            raise ValueError("is from Vitis AI 1.2 or earlier. Give the fingerprint from `xdputil query`")
-        arch = validated(document, ArchFile, path)
-        name = (arch.target or "").strip()
-        if not arch.fingerprint:
-            if not name:
-                raise ValueError('has neither a "fingerprint" nor a "target"')
-            return _written_target(name, board)
-        target = Target(arch.fingerprint)
-        if name.upper() in _NAMED and Target(_NAMED[name.upper()]).name != target.name:
-            raise ValueError(f"names {name}, and its fingerprint is that of a {target.name}; keep one")
-        return target
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from error

@@ -26,3 +26,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     spellings = {known.casefold(): known for known in names}
     nearest = get_close_matches(name.casefold(), spellings, n=1)
     return f"Did you mean '{spellings[nearest[0]]}'?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def near_miss(name: str, known: Iterable[str]) -> str:
+    """A sentence to append, with its space, where a known name is near. Otherwise nothing."""
+    return f" {hint}" if (hint := suggestion(name, known)).endswith("?") else ""

@@ -1,6 +1,7 @@
 import pytest
 
 from dpuflow.boards import choose_board, load_board
+from dpuflow.demo.showcase import DETECTOR
 from dpuflow.errors import InputError
 
 V25, V30 = 0x101000016010407, 0x101000056010407
@@ -71,6 +72,7 @@ def test_a_users_own_profile(tmp_path, text):
         ("gone.toml", None, "gone.toml: No such file"),
         ("arch.json", None, "--target"),
         (None, "0x601000036088131", "not the fingerprint of a DPUCZDX8G"),
+        (None, "DPUCZDX8G_ISA0_B1152_MAX_BG2", "not known; give the one from `xdputil query`"),
         (None, "0x12", "not a fingerprint"),
         (None, "DPUCZDX8G_ISA1_B4069", "Did you mean 'DPUCZDX8G_ISA1_B4096'"),
     ],
@@ -110,3 +112,11 @@ def test_bad_files(tmp_path, name, text, message):
     path.write_text(text)
     with pytest.raises(InputError, match=f"{name}: .*{message}"):
         choose_board(path) if name.endswith("toml") else choose_board(None, path)
+
+
+def test_a_new_board_is_one_file(cli, tmp_path, monkeypatch):
+    (tmp_path / "kr260.toml").write_text(OWN)
+    monkeypatch.setattr("dpuflow.boards.data_folder", lambda name: tmp_path)
+    (check,) = cli("check", DETECTOR, "--board", "KR260", "--size", 32, "--json").json()
+    assert (check["ok"], check["board"]) == (True, "kr260")
+    assert "Did you mean 'kr260'" in cli("check", DETECTOR, "--board", "kr26").stderr

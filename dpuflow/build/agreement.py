@@ -14,7 +14,7 @@ from faster_coco_eval.core.mask import iou
 from dpuflow.build.summary import Agreement, Detections
 from dpuflow.images import read_image
 from dpuflow.overlap import overlap_of, pixel_counts
-from dpuflow.progress import Progress
+from dpuflow.progress import Progress, counted
 
 _IMAGES = 16
 _SAME_BOX_IOU = 0.5
@@ -32,10 +32,9 @@ def compare(
     if kind == "raw":
         return None
     paths, pairs = compared_pictures(paths), []
-    for frame in map(read_image, paths):
+    for frame in counted(progress, "Comparing predictions", map(read_image, paths), len(paths)):
         camera = nominal_camera(*frame.shape[1::-1])
         pairs.append((exact.predict(frame, camera), int8.predict(frame, camera)))
-        progress("Comparing predictions", len(pairs), len(paths))
     if kind == "classes":
         same = sum(int(expected.labels[0] == given.labels[0]) for expected, given in pairs)
         return Agreement(images=len(paths), same_top1=same)

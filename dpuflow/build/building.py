@@ -10,9 +10,10 @@ from dpuflow_remote.plan import ARRAYS_FILE, FLOAT_ARRAYS_FILE
 from dpuflow.boards import AnyBoard, Board, PortableBoard, Precision, choose_board, choose_precision
 from dpuflow.build.agreement import compare, compared_pictures
 from dpuflow.build.compilers import AUTO, choose_compiler
+from dpuflow.build.contents import Contents, npz
 from dpuflow.build.dpu import build_for_dpu
 from dpuflow.build.flow import Source, simplified
-from dpuflow.build.folder import Build, Contents, built_files, npz
+from dpuflow.build.folder import Build, built_files
 from dpuflow.build.inputs import Images, listed_images, own_images, require_description
 from dpuflow.build.manifest import MANIFEST, BoardRecord, Manifest, TargetRecord
 from dpuflow.build.pipelines import with_stages

@@ -9,9 +9,9 @@ from pydantic_core import to_jsonable_python
 from dpuflow.boards import Board
 from dpuflow.build.amd_code import adopt, require_same_outputs
 from dpuflow.build.compilers import VITIS, VITIS_CAFFE, Compiled, Compiler, naming_native
+from dpuflow.build.contents import Contents, npz
 from dpuflow.build.describe import describe
 from dpuflow.build.flow import Lowered, Source, lower, verified
-from dpuflow.build.folder import Contents, npz
 from dpuflow.build.inputs import Images
 from dpuflow.build.manifest import COMPILED, FLOAT, QUANTIZED, TEST_TENSORS
 from dpuflow.build.summary import Calibration

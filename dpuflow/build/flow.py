@@ -92,9 +92,9 @@ def verified(compiled: Compiled, progress: Progress, traces: Sequence[Tensors] =
         for graph, program in zip(compiled.subgraphs, read_programs(path), strict=True):
             inputs = seeded_inputs(graph)
             if program.target.isa == 1:
-                outputs = verify(graph, program, inputs, forms=compiled.compiler == NATIVE)
+                outputs = verify(graph, program, inputs, forms=compiled.compiler == NATIVE, progress=progress)
                 for trace in traces:
-                    verify(graph, program, trace, forms=False)
+                    verify(graph, program, trace, forms=False, progress=progress)
             else:
                 outputs = Engine(graph)(inputs)
             tensors |= {f"in/{name}": values for name, values in inputs.items()}

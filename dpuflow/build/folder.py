@@ -1,40 +1,17 @@
 """A build folder: reading one, and telling its files from a user's."""
 
-import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from dpuflow.build.manifest import FORMAT, MANIFEST, VERSION, Manifest
-from dpuflow.build.summary import Summary
 from dpuflow.errors import InputError
 from dpuflow.folders import sha256_of
-from dpuflow.plan.local import Runnable
 from dpuflow.settings import check_size, read_json, validated
 
 _MOST_MANIFEST_BYTES = 2**26
 _BUILT = re.compile(r"(\w{1,30}-)?(model|quantized|float|implicit|test|host)\.(xmodel|onnx|npz)")
 """Whatever a manifest lists, a file of another name is not ours to read or to replace."""
-
-
-class Contents(NamedTuple):
-    """What the flow for one kind of device gives, to be written into the folder."""
-
-    files: dict[str, bytes]
-    device: Runnable
-    exact: Runnable | None
-    """In float. None for a model that came already quantized."""
-    compiler: str
-    summary: Summary
-
-
-def npz(arrays: dict[str, np.ndarray]) -> bytes:
-    content = io.BytesIO()
-    np.savez(content, allow_pickle=False, **arrays)
-    return content.getvalue()
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from dpuflow.boards import Cores, Fingerprint, Megahertz, Precision
+from dpuflow.boards import Cores, Megahertz, Precision
 from dpuflow.build.summary import Summary
 from dpuflow.model import Head, Preprocessing, Spec
+from dpuflow.target_names import Fingerprint
 
 FORMAT = "dpuflow-build"
 VERSION = 1

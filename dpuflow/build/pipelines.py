@@ -11,8 +11,8 @@ from dpuflow_remote.plan import Arrays, Plan, Tensor
 from dpuflow_remote.preprocess import Preprocessor
 from dpuflow_remote.stages import FEEDS, stacked_inputs
 
+from dpuflow.build.contents import Contents
 from dpuflow.build.flow import Source, simplified
-from dpuflow.build.folder import Contents
 from dpuflow.build.inputs import Images
 from dpuflow.build.summary import StageSummary
 from dpuflow.errors import InputError

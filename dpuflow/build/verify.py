@@ -11,6 +11,7 @@ from dpuflow.dpu.simulator import simulate
 from dpuflow.engine import Engine
 from dpuflow.errors import CheckFailed
 from dpuflow.graph import Graph
+from dpuflow.progress import Progress, silent
 
 Tensors = dict[str, np.ndarray]
 
@@ -26,7 +27,11 @@ def seeded_inputs(graph: Graph) -> Tensors:
 
 
 def verify(
-    graph: Graph, program: Program, inputs: Mapping[str, np.ndarray] | None = None, forms: bool = True
+    graph: Graph,
+    program: Program,
+    inputs: Mapping[str, np.ndarray] | None = None,
+    forms: bool = True,
+    progress: Progress = silent,
 ) -> Tensors:
     """Returns the outputs for `inputs` (seeded ones by default), or raises CheckFailed.
 
@@ -37,7 +42,7 @@ def verify(
     if forms:
         check_forms(program)
     expected = Engine(graph)(given)
-    simulated = simulate(program, given)
+    simulated = simulate(program, given, progress=progress)
     for name in graph.outputs:
         _compare(program, name, simulated.get(name), expected[name])
     return {name: expected[name] for name in graph.outputs}

@@ -11,8 +11,8 @@ from dpuflow_remote.plan import ARRAYS_FILE, Arrays
 
 from dpuflow.build import Build
 from dpuflow.build.compilers import NATIVE, Compiler, compile_for
+from dpuflow.build.contents import npz
 from dpuflow.build.flow import verified
-from dpuflow.build.folder import npz
 from dpuflow.build.manifest import COMPILED, MANIFEST
 from dpuflow.deployment.access import Access
 from dpuflow.deployment.predicting import open_on_board

@@ -12,7 +12,7 @@ import pooch
 import requests
 
 from dpuflow.errors import InputError
-from dpuflow.progress import Progress, silent
+from dpuflow.progress import Progress, silent, step
 from dpuflow.recipes.format import Weights
 from dpuflow.settings import check_size, read_text, validated
 
@@ -25,10 +25,8 @@ def cache_folder() -> Path:
 
 
 def download_weights(weights: Weights, progress: Progress = silent) -> Path:
-    progress("Fetching the weights", 0, 1)
-    path = _fetch(weights, "the weights", "Get the file another way and pass it with --weights.")
-    progress("Fetching the weights", 1, 1)
-    return path
+    with step(progress, "Fetching the weights"):
+        return _fetch(weights, "the weights", "Get the file another way and pass it with --weights.")
 
 
 def download_images(listing: Path, progress: Progress = silent) -> list[Path]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from dpuflow.errors import InputError, suggestion
+from dpuflow.errors import InputError, near_miss, suggestion
 from dpuflow.model import Crops, Head, Preprocessing, Spec
 from dpuflow.resources import data_folder
 from dpuflow.settings import RelativePath, beside_the_file, missing_file, read_names, read_toml
@@ -50,8 +50,8 @@ def _image_list(value: object, info: ValidationInfo) -> Path:
     path = beside_the_file(str(value), info)
     if path.is_dir():
         raise ValueError(f"{value!r} is a folder, which goes under the key 'folder'")
-    if not path.exists() and (hint := suggestion(str(value), [COCO_IMAGES])).endswith("?"):
-        raise ValueError(f"there is no file {value!r}. {hint}")
+    if not path.exists() and (hint := near_miss(str(value), [COCO_IMAGES])):
+        raise ValueError(f"there is no file {value!r}.{hint}")
     return path
 
 

@@ -6,13 +6,6 @@ from functools import cache
 from dpuflow.boards import board_names, load_board
 from dpuflow.results import System
 
-_OTHER_NAMES = {
-    "kv260": "smk-k26",
-    "jetson-tx2": "quill",
-    "jetson-xavier-agx": "jetson-agx$|agx xavier",
-}
-"""For boards whose device tree may leave out the name of their profile."""
-
 
 def board_named_in(text: str) -> str | None:
     """The built-in profile that a device tree's model, or a user's name for a board, speaks of."""
@@ -22,8 +15,10 @@ def board_named_in(text: str) -> str | None:
 
 @cache
 def _patterns() -> dict[str, re.Pattern[str]]:
-    names = {name.removesuffix("-pynq") for name in board_names() if load_board(name).kind != "cpu"}
-    words = {name: filter(None, (name.removeprefix("jetson-"), _OTHER_NAMES.get(name))) for name in names}
+    boards = [board for board in map(load_board, board_names()) if board.kind != "cpu"]
+    others = {board.name: board.profile.device_tree for board in boards if board.profile}
+    names = {board.name.removesuffix("-pynq") for board in boards}
+    words = {name: filter(None, (name.removeprefix("jetson-"), others.get(name))) for name in names}
     return {name: re.compile(f"(?<![a-z])({'|'.join(own)})", re.IGNORECASE) for name, own in words.items()}
 
 

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from dpuflow.errors import InputError
 from dpuflow.exporters.onnx.qdq import Seen, readers_of
-from dpuflow.progress import Progress
+from dpuflow.progress import Progress, counted
 
 _PEAK_QUANTILE = 0.9
 """Of the pictures' peaks: one odd picture does not coarsen the steps for all."""
@@ -31,10 +31,8 @@ def calibrate(model: onnx.ModelProto, samples: Sequence[Arrays], progress: Progr
         name, _, kind = output.rpartition("/")
         probe.graph.node.append(helper.make_node(kind[:-1], [name], [output], axes=[0, 2, 3], keepdims=0))
         probe.graph.output.add(name=output)
-    engine, results = OnnxEngine(probe.SerializeToString(), outputs), []
-    for sample in samples:
-        results.append(engine.run(sample))
-        progress("Calibrating", len(results), len(samples))
+    engine = OnnxEngine(probe.SerializeToString(), outputs)
+    results = [engine.run(sample) for sample in counted(progress, "Calibrating", samples, len(samples))]
     seen = {}
     for name in maps:
         lows, highs, means = (np.array([own[f"{name}/{kind}d"] for own in results]) for kind in _REDUCTIONS)

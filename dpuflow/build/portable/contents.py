@@ -6,9 +6,9 @@ import onnx
 from dpuflow_remote.plan import Plan
 
 from dpuflow.boards import PortableBoard, Precision
+from dpuflow.build.contents import Contents, npz
 from dpuflow.build.describe import count_macs, count_parameters
 from dpuflow.build.flow import Source
-from dpuflow.build.folder import Contents, npz
 from dpuflow.build.inputs import Images
 from dpuflow.build.manifest import FLOAT, IMPLICIT, PORTABLE, TEST_TENSORS
 from dpuflow.build.portable import tensorrt
