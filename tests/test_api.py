@@ -1,3 +1,5 @@
+import os
+import shutil
 import subprocess
 import sys
 from importlib.metadata import version
@@ -64,3 +66,11 @@ def test_a_script_with_no_main_guard_can_use_processes(tmp_path):
 
 def test_the_version(cli):
     assert cli("--version") == (0, f"dpuflow {version('dpuflow')}\n", "")
+
+
+def test_a_name_in_another_encoding_can_be_printed(tmp_path):
+    cfg = shutil.copy(DETECTOR, tmp_path / os.fsdecode(b"mod\xe8le.cfg"))
+    command = [sys.executable, "-m", "dpuflow", "check", cfg, "--board", "cpu"]
+    assert b"le.cfg for cpu: ok" in subprocess.check_output(
+        command, env=os.environ | {"PYTHONIOENCODING": "utf-8"}
+    )

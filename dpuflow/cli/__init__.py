@@ -5,6 +5,8 @@ Each command has a module of its own, and imports its stages when it runs, so th
 
 import sys
 from importlib import import_module
+from inspect import getdoc
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -30,7 +32,14 @@ COMMANDS: tuple[str, ...] = (
     "synth",
 )
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Rich's boxes would double the time of --help, and break a message into lines that a log cannot search.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 130},
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -51,10 +60,13 @@ def _describe(
 
 
 for _name in COMMANDS:
-    app.command(_name)(import_module(f"dpuflow.cli.{_name}").command)
+    _command = import_module(f"dpuflow.cli.{_name}").command
+    app.command(_name, short_help=getdoc(_command))(_command)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a file's name in another encoding
     try:
         app()
     except DpuflowError as error:

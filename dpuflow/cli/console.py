@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.console import Console
 
 from dpuflow.progress import Progress
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of text.")]
 Board = Annotated[str | None, typer.Option("--board", help="A board profile's name or file.")]
@@ -23,8 +25,10 @@ Weights = Annotated[Path | None, typer.Option("--weights", help="Trained weights
 Size = Annotated[str | None, typer.Option("--size", metavar="WxH", help="The input's width and height.")]
 
 
-def console(stderr: bool = False) -> Console:
+def console(stderr: bool = False) -> "Console":
     """Markup is off, since layer and file names may hold brackets."""
+    from rich.console import Console
+
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 

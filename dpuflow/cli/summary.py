@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-from rich.text import Text
-
 from dpuflow.cli.console import console
 
 if TYPE_CHECKING:
@@ -79,6 +77,8 @@ def _print_stages(summary: "Summary", rows: Callable[["Summary"], Iterable[Row]]
 
 
 def print_rows(heading: str, rows: Sequence[Row]) -> None:
+    from rich.text import Text
+
     screen = console()
     # A log keeps its lines whole, so that they can be searched.
     width = max(screen.width - _LABEL_WIDTH, 40) if screen.is_terminal else sys.maxsize

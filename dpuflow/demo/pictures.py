@@ -39,10 +39,12 @@ def draw_picture(seed: int) -> Picture:
         if box := _lay(KINDS[index], canvas, taken, light, random):
             boxes.append(box)
             classes.append(int(index))
-    lit = canvas * (random.uniform(0.9, 1.15) + 0.07 * _noise(random, 2, 2))[..., None]
-    photo = cv2.GaussianBlur(lit, (3, 3), random.uniform(0.3, 0.7))
-    photo += random.uniform(0.002, 0.015) * _noise(random, SIDE, SIDE)[..., None]
-    return Picture((255 * photo.clip(0, 1)).astype(np.uint8), boxes, classes)
+    canvas *= random.uniform(0.9, 1.15) + 0.07 * _noise(random, 2, 2)
+    blur, grain = random.uniform(0.3, 0.7), random.uniform(0.002, 0.015) * _noise(random, SIDE, SIDE)
+    planes = [
+        (255 * (cv2.GaussianBlur(own, (3, 3), blur) + grain).clip(0, 1)).astype(np.uint8) for own in canvas
+    ]
+    return Picture(cv2.merge(planes), boxes, classes)
 
 
 def picture_name(seed: int) -> str:
@@ -72,7 +74,7 @@ def _noise(random: Generator, rows: int, columns: int, side: int = SIDE) -> np.n
 
 
 def _bench(random: Generator) -> np.ndarray:
-    """Wood, brushed steel, concrete or a ruled mat."""
+    """Wood, brushed steel, concrete or a ruled mat. Colours come first, as NumPy is slow on short rows."""
     material, colour = random.integers(5), np.array(_MATS[random.integers(len(_MATS))])
     if material == 0:
         rings = np.sin(np.linspace(0, random.uniform(40, 90), SIDE)[:, None] + 3 * _noise(random, 7, 3))
@@ -90,7 +92,7 @@ def _bench(random: Generator) -> np.ndarray:
         contrast = 0.6 if colour.mean() < 0.5 else -0.3
         texture = contrast * (ruled[:, None] | ruled) + 0.025 * _noise(random, 200, 200)
     texture = np.ascontiguousarray(np.rot90(texture, int(random.integers(2))), np.float32)
-    return (1 + texture)[..., None] * (colour * random.uniform(0.94, 1.06, 3)).astype(np.float32)
+    return (1 + texture) * (colour * random.uniform(0.94, 1.06, 3)).astype(np.float32)[:, None, None]
 
 
 def _lay(
@@ -99,7 +101,8 @@ def _lay(
     """Paints one part where it touches no other, and returns its box; None if there is no room."""
     radius, turn = SIDE * random.uniform(*kind.radii), random.uniform(0, 2 * np.pi)
     reach = int(radius) + 10
-    y, x = (np.mgrid[-reach:reach, -reach:reach] / radius).astype(np.float32)
+    x = (np.arange(-reach, reach) / radius).astype(np.float32)
+    y = x[:, None]
     cosine, sine = float(np.cos(turn)), float(np.sin(turn))
     relief = kind.relief(x * cosine + y * sine, y * cosine - x * sine, random)
     cover = np.clip(relief.inside * radius + 0.5, 0, 1).astype(np.float32)
@@ -111,12 +114,14 @@ def _lay(
     else:
         return None
     box_left, box_top, width, height = cv2.boundingRect((cover > 0.5).astype(np.uint8))
-    cv2.fillConvexPoly(footprint.view(np.uint8), cv2.convexHull(cv2.findNonZero(footprint.view(np.uint8))), 1)
+    outlines, _ = cv2.findContours(footprint.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    cv2.fillConvexPoly(footprint.view(np.uint8), cv2.convexHull(np.concatenate(outlines)), 1)
     taken[window] |= footprint
     offset = round(-4 * np.sin(light)), round(-4 * np.cos(light))
     shadow = cv2.GaussianBlur(np.roll(cover, offset, (0, 1)), (0, 0), 2.5)
-    canvas[window] *= (1 - 0.6 * shadow)[..., None]
-    canvas[window] += cover[..., None] * (_shade(relief, radius, light, random) - canvas[window])
+    patch = canvas[:, *window]
+    patch *= 1 - 0.6 * shadow
+    patch += cover * (_shade(relief, radius, light, random) - patch)
     return int(left) + box_left, int(top) + box_top, width, height
 
 
@@ -131,4 +136,4 @@ def _shade(relief: Relief, radius: float, light: float, random: Generator) -> np
     wear = 1 + 0.06 * _noise(random, 4, 4, side) + 0.025 * _noise(random, side // 2, side // 6, side)
     brightness = (0.2 + 0.85 * diffuse + 0.12 * np.sin(7 * facing)) * wear * relief.tone
     metal = _METALS[random.integers(len(_METALS))] * random.uniform(0.85, 1.1)
-    return brightness[..., None] * metal + 0.45 * (glint * relief.tone)[..., None]
+    return brightness * metal[:, None, None] + 0.45 * (glint * relief.tone)
