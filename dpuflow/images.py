@@ -30,6 +30,9 @@ IMAGE_SUFFIXES = frozenset(
     {".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+RECORD_FILE = "predictions.json"
+RECORD_FORMAT = "dpuflow-predictions"
+"""Of the file that marks a folder as `run`'s."""
 MAX_PICTURE_BYTES = 2**30
 MAX_PIXELS = 2**28
 MAX_SIDE = 65_500
@@ -45,7 +48,10 @@ _HEADER_READERS = (
 
 
 def find_images(folder: Path) -> list[Path]:
-    """Every picture in the folder and below it, sorted. Hidden files and BOP's masks are passed over."""
+    """Every picture in the folder and below it, sorted.
+
+    Hidden files, BOP's masks and what `run` drew are passed over.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}")
     if not (paths := pictures_among(visible_files(folder), folder)):
@@ -55,12 +61,22 @@ def find_images(folder: Path) -> list[Path]:
 
 def pictures_among(files: Iterable[Path], folder: Path) -> list[Path]:
     paths = sorted((path for path in files if path.suffix.lower() in IMAGE_SUFFIXES), key=attrgetter("parts"))
-    unwanted = {own for own in {path.parent for path in paths} - {folder} if _holds_bop_labels(own)}
+    unwanted = {
+        own
+        for own in {path.parent for path in paths} - {folder}
+        if _holds_bop_labels(own) or _holds_drawings(own)
+    }
     return [path for path in paths if path.parent not in unwanted] if unwanted else paths
 
 
 def _holds_bop_labels(folder: Path) -> bool:
     return folder.name in ("depth", "mask", "mask_visib") and folder.with_name("scene_gt.json").exists()
+
+
+def _holds_drawings(folder: Path) -> bool:
+    with suppress(OSError), (folder / RECORD_FILE).open("rb") as record:
+        return RECORD_FORMAT.encode() in record.read(64)
+    return False
 
 
 def visible_files(folder: Path) -> Iterator[Path]:

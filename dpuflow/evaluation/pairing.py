@@ -42,7 +42,7 @@ def pair_files(files: Sequence[Path], labels: Path, paths: Sequence[Path], image
     """For each of the pictures `paths` that has one, the file below `labels` that is named as it is."""
     places = {path: _below(images, path.with_suffix("")) for path in paths}
     names = [_below(labels, file.with_suffix("")) for file in files]
-    claims = _claims(names, set(places.values()), images, labels)
+    claims = _claims(names, dict.fromkeys(places.values()), images, labels)
     for place, positions in claims.items():
         if positions[1:]:
             raise InputError(

@@ -20,12 +20,10 @@ from dpuflow.evaluation.sources import Source
 from dpuflow.evaluation.videos import Video
 from dpuflow.evaluation.view import NO_VIEW, View
 from dpuflow.folders import replacing
-from dpuflow.images import read_image, write_image
+from dpuflow.images import RECORD_FILE, RECORD_FORMAT, read_image, write_image
 from dpuflow.progress import Progress, counted, silent
 from dpuflow.threads import spread
 
-RECORD_FILE = "predictions.json"
-RECORD_FORMAT = "dpuflow-predictions"
 RECORD_VERSION = 1
 _WHOLE_VIDEO = 0.9
 """The share of its stated frames that a sound video gives at least."""

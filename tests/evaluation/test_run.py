@@ -132,6 +132,7 @@ def test_a_second_run_passes_over_the_first_ones_pictures_and_names_what_it_leav
     for _ in range(2):
         record = cli("run", classifier, ".", "--json").json()
         assert [entry["input"] for entry in record["results"]] == ["a.jpg"]
+    assert find_images(Path()) == [Path("a.jpg")]
     assert ("clip.avi" in record["notes"][0], "IMG_1.HEIC" in record["notes"][1]) == (True, True)
 
 
