@@ -38,6 +38,10 @@ def rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
+def clock_text(mhz: float | None) -> str:
+    return f" at {mhz:g} MHz" if mhz else ""
+
+
 class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 

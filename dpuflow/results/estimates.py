@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dpuflow.build.manifest import Manifest
 from dpuflow.build.summary import Speed, Summary
-from dpuflow.results import PHASES, Health, Run, Timing, rounded
+from dpuflow.results import PHASES, Health, Run, Timing, clock_text, rounded
 
 
 def _queued(speed: Speed, streams: int, around: float) -> tuple[float, float]:
@@ -62,3 +63,10 @@ def with_estimated_dpu(alone: Run, exact_ms: Sequence[float], summary: Summary, 
         "health": Health(),
     }
     return alone.model_copy(update=update)
+
+
+def assumed_dpu(manifest: Manifest) -> str:
+    board = manifest.board
+    return (
+        f"The estimate is for {board.cores} DPU core{'s' * (board.cores != 1)}{clock_text(board.clock_mhz)}."
+    )

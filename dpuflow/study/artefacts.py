@@ -64,12 +64,13 @@ class Artefacts:
         """Holds a build for each board that can take the same code."""
         board, graph = cell.platform.board, loaded.model.graph
         device = board.target if isinstance(board, Board) and not loaded.model.stages else board
-        key = self.digests.key(loaded.key, calibration.key, cell.precision, device, _compiler(cell.platform))
+        name = loaded.key, calibration.key, cell.precision, cell.platform
+        key = self.digests.shared_key(name, lambda: (*name[:3], device, _compiler(cell.platform)))
         _, height, width, _ = graph.inputs[0].shape
         return self.store.path("builds", key, graph.name, size_text((width, height)), cell.precision)
 
     def own_folder(self, shared: Path, platform: Platform) -> Path:
-        key = self.digests.key(board_records(platform.board))[:8]
+        key = self.digests.shared_key(platform, lambda: (board_records(platform.board),))[:8]
         return shared / self.store.path("", key, platform.board.name).name
 
     def find(self, shared: Path) -> Build | None:

@@ -87,7 +87,7 @@ class Cells:
         build = yield from self._build(cell, data)
         self._note(cell, build=build.folder, size=build.manifest.size)
         pictures = yield once(("pictures", cell.subject), _FILES, outcomes.pictures, build, data)
-        samples = outcomes.samples_file(build, pictures)
+        samples = outcomes.samples_file(cell, build, pictures)
         drawn = has_samples(build) and once(samples, self._workers, outcomes.draw, samples, build, pictures)
         file = outcomes.result_file(cell, build, pictures, self._lab.setup(cell.platform))
         if not saved(file, Result):

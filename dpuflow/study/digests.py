@@ -1,7 +1,7 @@
 """Keys for the cache, made from what things hold and not from where they lie."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from functools import partial
@@ -20,6 +20,7 @@ class Digests:
 
     def __init__(self) -> None:
         self._files: dict[Path, str] = {}
+        self._keys: dict[Hashable, str] = {}
         self._version = version("dpuflow")
 
     def of_file(self, path: Path) -> str:
@@ -32,6 +33,12 @@ class Digests:
         for piece in self._pieces((self._version, things)):
             digest.update(len(piece).to_bytes(8) + piece)
         return digest.hexdigest()[:20]
+
+    def shared_key(self, name: Hashable, things: Callable[[], tuple[object, ...]]) -> str:
+        """The key of what many cells have in common, worked out for the first that asks under `name`."""
+        if name not in self._keys:
+            self._keys[name] = self.key(*things())
+        return self._keys[name]
 
     def _pieces(self, thing: object) -> Iterator[bytes]:
         if thing is None or isinstance(thing, str | bytes | int | float | Enum | np.generic):

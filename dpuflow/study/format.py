@@ -1,5 +1,6 @@
 """The study file."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
@@ -23,7 +24,15 @@ OneOrMore = Annotated[
     BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
     AfterValidator(lambda items: tuple(dict.fromkeys(items))),
 ]
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+def _plain(text: str) -> str:
+    if re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", text):
+        raise ValueError("holds a control code. In a path, write / in place of a backslash")
+    return text
+
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(_plain)]
 AnyCasePrecision = Annotated[Precision, BeforeValidator(lambda given: str(given).strip().lower())]
 Share = Annotated[float, Field(ge=0, le=1)]
 

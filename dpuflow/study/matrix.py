@@ -1,5 +1,6 @@
 """From a study file to its cells. Whatever can be refused before the long work is refused here."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -83,6 +84,8 @@ def read_matrix(path: Path) -> Matrix:
         return Matrix(study.name or printable(path.stem), list(_cells(study, subjects, platforms)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{path}: {error.filename!s:.200}: {error.strerror}") from error
 
 
 def _cells(study: StudyFile, subjects: list[Subject], platforms: list[Platform]) -> Iterator[Cell]:
@@ -102,7 +105,7 @@ def _require_distinct(what: str, names: Iterable[str]) -> None:
 
 def _located(given: str, folder: Path) -> str:
     """A file is taken from the study's folder, and a built-in name stays as it is."""
-    path = Path(given).expanduser()
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for an unknown user)
     return (
         str(folder / path)
         if path.suffix[1:2].isalpha() or len(path.parts) > 1 or ".toml@" in given

@@ -13,7 +13,7 @@ from dpuflow.errors import InputError
 from dpuflow.evaluation.dataset import Dataset, Picture
 from dpuflow.report.samples import COUNT, SamplePictures, draw_samples
 from dpuflow.results import DataSet, Result, System
-from dpuflow.results.estimates import dpu_alone
+from dpuflow.results.estimates import assumed_dpu, dpu_alone
 from dpuflow.results.making import new_result, notes_that_hold
 from dpuflow.study.digests import Digests
 from dpuflow.study.format import Data
@@ -60,11 +60,14 @@ class Outcomes:
         )
 
     def scores_file(self, cell: Cell, build: Build, pictures: Pictures) -> Path:
-        key = self.digests.key(_behaviour(build), pictures.key, cell.thresholds)
+        name = "scores", build.folder, cell.subject, cell.thresholds
+        key = self.digests.shared_key(name, lambda: (_behaviour(build), pictures.key, cell.thresholds))
         return self.store.path("scores", f"{key}.json")
 
-    def samples_file(self, build: Build, pictures: Pictures) -> Path:
-        return self.store.path("samples", f"{self.digests.key(_behaviour(build), pictures.first)}.json")
+    def samples_file(self, cell: Cell, build: Build, pictures: Pictures) -> Path:
+        name = "samples", build.folder, cell.subject
+        key = self.digests.shared_key(name, lambda: (_behaviour(build), pictures.first))
+        return self.store.path("samples", f"{key}.json")
 
     def score(self, file: Path, cell: Cell, build: Build, dataset: Dataset) -> Scored:
         save(file, scored := self.workers.run(score_build, build, dataset, cell.thresholds))
@@ -90,6 +93,7 @@ def estimated_result(cell: Cell, build: Build, pictures: Pictures, scored: Score
         "Nothing ran on this board. Its accuracy is simulated with the DPU's integers.": manifest.target,
         "Nothing ran on this board. Its accuracy is simulated with ONNX Runtime.": not manifest.target,
         "Its times are estimates for the DPU alone, without pre- and post-processing.": run,
+        assumed_dpu(manifest): run,
         f"{cell.subject.name} has host layers, which the estimate leaves out.": run
         and manifest.summary.host_layers,
     }

@@ -15,6 +15,8 @@ from dpuflow import DpuflowError, build_model, open_build, run_study, write_repo
 from dpuflow.deployment import Access
 from dpuflow.deployment import bench as real_bench
 from dpuflow.processes import Processes
+from dpuflow.results import System
+from dpuflow.study import outcomes
 from dpuflow.study.store import open_store
 from tests import needs
 from tests.build import amd_tools
@@ -213,3 +215,19 @@ def test_boards_run_together_and_each_one_job_at_a_time(bench, in_process, tmp_p
     assert len(asked) == 2
     assert {row["speed_kind"] for row in rows(study.report.csv)} == {"simulated"}
     assert not any(PASSWORD.encode() in own.read_bytes() for own in bench.output.rglob("*.json"))
+
+
+def test_cells_share_the_work_of_their_keys(bench, in_process, monkeypatch):
+    walks, behaviour = [], outcomes._behaviour
+    monkeypatch.setattr(outcomes, "_behaviour", lambda build: walks.append(build) or behaviour(build))
+    study = run_study(bench.study(f'boards = "kv260"\nstreams = {[*range(1, 9)]}'), bench.output)
+    assert (len(study.cells), study.failed, len(walks)) == (8, [], 2)
+
+
+def test_a_cell_that_ran_on_another_board_says_so(bench, in_process, monkeypatch):
+    system = System(host="lab", model="ZynqMP ZCU104 RevC")
+    monkeypatch.setattr(
+        "dpuflow.study.lab.bench", lambda *_, **options: result(board="zcu102", system=system)
+    )
+    study = run_study(bench.study('boards = { board = "zcu102", on = "127.0.0.1" }'), bench.output)
+    assert [row["board"] for row in rows(study.report.csv)] == ["zcu104 (built for zcu102)"]
