@@ -65,7 +65,3 @@ def terminal(**options: Any) -> Iterator[tuple["Access", Progress]]:
 
         asking: dict[str, Any] = {"ask_secret": ask_secret, "confirm": confirm} if sys.stdin.isatty() else {}
         yield Access(**asking, **options), progress
-
-
-def clock(mhz: float | None) -> str:
-    return f" at {mhz:g} MHz" if mhz else ""

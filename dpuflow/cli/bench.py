@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dpuflow.cli.access import HOST_HELP, HostKey, Overlay, ProfileOption, Sudo, clock, terminal
+from dpuflow.cli.access import HOST_HELP, HostKey, Overlay, ProfileOption, Sudo, terminal
 from dpuflow.cli.console import Json, console, print_json
 from dpuflow.cli.eval import BuildFolder, Confidence, Limit, Nms
 from dpuflow.errors import InputError
@@ -95,6 +95,8 @@ def _print(result: "Result", as_json: bool) -> None:
 def _show(result: "Result") -> None:
     from rich.table import Column, Table
 
+    from dpuflow.results import clock_text
+
     screen, system, runs = console(), result.system, result.runs
     screen.print(
         f"{result.model} ({result.precision.upper()}) on {system.host}, at confidence "
@@ -121,11 +123,15 @@ def _show(result: "Result") -> None:
             table.add_row(title, *("-" if value is None else f"{value:.2f}" for value in values))
     screen.print(table)
     metered = next((run.power for run in runs if run.power), None)
-    lines = [f"Power ({metered.scope}): {', '.join(metered.rails)}" if metered else "Power: no reading"]
+    cause = "no DPU ran here" if result.engine == "exact" else "no known sensor gave one during the run"
+    lines = [
+        f"Power ({metered.scope}): {', '.join(metered.rails)}" if metered else f"Power: no reading; {cause}"
+    ]
     place = f" ({system.model})" if system.model else ""
-    lines.append(f"CPU: {system.cpu_cores} x {system.machine}{clock(system.cpu_mhz)}{place}")
+    lines.append(f"CPU: {system.cpu_cores} x {system.machine}{clock_text(system.cpu_mhz)}{place}")
     if dpu := system.dpu:
-        lines.append(f"DPU: {dpu.cores} x {dpu.fingerprint}{clock(dpu.clock_mhz)}")
+        lines.append(f"DPU: {dpu.cores} x {dpu.fingerprint}{clock_text(dpu.clock_mhz)}")
+    lines.append("decode is reading the picture's file, and postprocess has the decoding of boxes and NMS.")
     lines.append("FPS counts decoding the files, and latency does not. Neither counts the warm-up.")
     if accuracy := result.accuracy:
         scores = ", ".join(f"{key.upper()} {value:.2f}" for key, value in accuracy.scores.items())

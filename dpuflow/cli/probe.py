@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dpuflow.cli.access import HOST_HELP, HostKey, Overlay, ProfileOption, Sudo, clock, terminal
+from dpuflow.cli.access import HOST_HELP, HostKey, Overlay, ProfileOption, Sudo, terminal
 from dpuflow.cli.console import Json, console, print_json
 from dpuflow.errors import CheckFailed
 
@@ -43,12 +43,14 @@ def command(
 def _show(found: "Probe") -> None:
     from rich.table import Table
 
+    from dpuflow.results import clock_text
+
     system, dpu = found.system, found.system.dpu
     rows = {
         "Board": system.model + (" (virtual)" if system.virtual else ""),
         "System": system.os,
-        "CPU": f"{system.cpu_cores} x {system.machine}{clock(system.cpu_mhz)}",
-        "DPU": f"{dpu.cores} x {dpu.fingerprint}{clock(dpu.clock_mhz)}" if dpu else "",
+        "CPU": f"{system.cpu_cores} x {system.machine}{clock_text(system.cpu_mhz)}",
+        "DPU": f"{dpu.cores} x {dpu.fingerprint}{clock_text(dpu.clock_mhz)}" if dpu else "",
         "Jetson": ", ".join(f"{key} {value}" for key, value in found.jetson.items()),
         "Software": ", ".join(f"{name} {version}" for name, version in found.versions.items()),
         "C compiler": "yes" if found.compiler else "no",

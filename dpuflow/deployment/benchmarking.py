@@ -24,6 +24,7 @@ from dpuflow.progress import Progress, silent, step
 from dpuflow.results import FORMAT, Problem, Result
 
 MOST_STREAMS = 64
+_INTERRUPTED = Problem(fault="interrupted", message="interrupted by Ctrl-C")
 
 
 class Incomplete(DpuflowError):
@@ -74,8 +75,12 @@ def bench(
         pictures = read_images(images, labels, plan, progress)
         recording = Recording(build, plan, on, pictures, list(dict.fromkeys(streams)), thresholds)
         problem = _record(recording, threads, access, progress)
-        with step(progress if labels and not problem else silent, "Scoring"):
-            result = result_of(recording, problem, access.max_performance)
+        try:
+            with step(progress if labels and not problem else silent, "Scoring"):
+                result = result_of(recording, problem, access.max_performance)
+        except KeyboardInterrupt:  # The times stand without their score.
+            recording.predictions.clear()
+            result = result_of(recording, problem := _INTERRUPTED, access.max_performance)
     saved = _save(result, Path(output)) if output else None
     if problem:
         message = problem.message + (
@@ -100,7 +105,7 @@ def _record(recording: Recording, threads: int | None, access: Access, progress:
             raise
         return Problem(fault="refused" if isinstance(error, InputError) else "board", message=str(error))
     except KeyboardInterrupt:
-        return Problem(fault="interrupted", message="interrupted by Ctrl-C")
+        return _INTERRUPTED
     return _unreadable(sorted(recording.unreadable))
 
 

@@ -9,7 +9,7 @@ from dpuflow.errors import InputError
 from dpuflow.evaluation.tasks import score
 from dpuflow.images import read_image
 from dpuflow.results import Accuracy, Kind, Problem, Result, Run, System
-from dpuflow.results.estimates import with_estimated_dpu
+from dpuflow.results.estimates import assumed_dpu, with_estimated_dpu
 from dpuflow.results.machines import other_machine
 from dpuflow.results.making import accuracy_record, new_result, notes_that_hold
 
@@ -89,6 +89,7 @@ def _notes(recording: Recording, system: System, runs: Sequence[Run]) -> tuple[s
         f"These figures are those of {other}, though the build was made for {profile}.": other,
         "The DPU's time is an estimate. The other phases ran on this machine, and take longer on a "
         "board's processor.": recording.estimates,
+        assumed_dpu(recording.build.manifest): recording.estimates,
         "There is no estimate for this DPU, so the times are only those of the exact engine.": (
             is_exact and not recording.estimates
         ),

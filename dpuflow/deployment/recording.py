@@ -38,7 +38,7 @@ class Recording:
     passes: list[Pass] = field(default_factory=list)
     memory_mb: float | None = None
     unreadable: set[Path] = field(default_factory=set)
-    _predictions: dict[int, tuple[tuple[int, int], Prediction]] = field(default_factory=dict)
+    predictions: dict[int, tuple[tuple[int, int], Prediction]] = field(default_factory=dict)
 
     @property
     def engine(self) -> str:
@@ -74,10 +74,10 @@ class Recording:
 
     def scored(self) -> tuple[Dataset, list[tuple[int, int]], list[Prediction]] | None:
         """The labelled images that have a prediction, with their sizes and those predictions."""
-        dataset, done = self.images.dataset, sorted(self._predictions)
+        dataset, done = self.images.dataset, sorted(self.predictions)
         if dataset is None:
             return None
-        sizes, predictions = [self._predictions[k][0] for k in done], [self._predictions[k][1] for k in done]
+        sizes, predictions = [self.predictions[k][0] for k in done], [self.predictions[k][1] for k in done]
         return replace(dataset, pictures=[dataset.pictures[k] for k in done]), sizes, predictions
 
     def _put_images(self, session: Session) -> dict[str, object]:
@@ -117,7 +117,7 @@ class Recording:
                 picture = dataset.pictures[said.index]
                 picture.check_size(said.size)
                 found = reader.prediction(said, payload, said.size)
-                self._predictions[said.index] = said.size, condensed(self.plan, dataset, picture, found)
+                self.predictions[said.index] = said.size, condensed(self.plan, dataset, picture, found)
             own.add(said)
         self.memory_mb = agent.expect(messages.Finished).memory_mb
         session.progress(f"Streams: {own.streams}", len(paths), len(paths))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from dpuflow.report.figures import layers, power, times, tradeoffs
-from dpuflow.report.figures.style import Figure, Palette, Plot, kind_suffix
+from dpuflow.report.figures.style import Figure, Palette, Plot
+from dpuflow.report.platforms import platforms
 from dpuflow.report.rows import Row, describe_all, grouped, size_text
 from dpuflow.report.sources import Material
 from dpuflow.report.tables import columns
@@ -58,7 +59,7 @@ def as_html(material: Material) -> str:
         tables=[(titles[conditions], columns(rows)) for conditions, rows in groups.items()],
         partial=[row for row in material.rows if row.problem],
         missing=grouped(material.missing, lambda cell: (cell.status, cell.cause)),
-        platforms=_platforms(material.rows),
+        platforms=platforms(material.rows),
         builds=sorted(material.builds, key=lambda build: build.manifest.target is None),
         layer_figures=layers.figures,
         plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
@@ -97,26 +98,3 @@ def _views(rows: list[Row]) -> Iterator[View]:
 def _without_confidence(row: Row) -> object:
     cuts = row.thresholds and (row.thresholds.nms, row.thresholds.limit)
     return row.conditions._replace(thresholds=None), cuts
-
-
-def _platforms(rows: list[Row]) -> dict[str, list[str]]:
-    """What a reader needs to know about each board's figures."""
-    boards = grouped(rows, lambda row: row.board + kind_suffix(row.kind))
-    facts = {
-        board: dict.fromkeys(fact for row in own for fact in _facts(row)) for board, own in boards.items()
-    }
-    return {board: list(own) for board, own in facts.items() if own}
-
-
-def _facts(row: Row) -> Iterator[str]:
-    if system := row.system:
-        cores = system.cpu_cores and f"{system.cpu_cores} CPU cores"
-        dpu = system.dpu and f"{system.dpu.cores} DPU cores ({system.dpu.fingerprint})"
-        mode = system.power_mode and f"power mode {system.power_mode}"
-        kernels = system.kernels and f"host code in {system.kernels}"
-        versions = [f"{name} {own}" for name, own in system.versions.items()]
-        if known := [own for own in (system.model, system.os, cores, dpu, mode, kernels, *versions) if own]:
-            yield ", ".join(known) + "."
-    if row.power:
-        yield f"Power is the sum of {', '.join(row.power.rails)}."
-    yield from row.notes

@@ -32,6 +32,10 @@ def size_text(size: tuple[int, int] | None) -> str:
     return f"{size[0]}x{size[1]}" if size else ""
 
 
+def kind_suffix(kind: Kind) -> str:
+    return "" if kind == "measured" else f", {kind}"
+
+
 class Conditions(NamedTuple):
     """Results are ranked together only if all of these are equal."""
 
@@ -74,6 +78,11 @@ class Row:
     @property
     def streams(self) -> int:
         return self.run.streams if self.run else 0
+
+    @property
+    def threads(self) -> int | None:
+        """Of each worker, where host code ran."""
+        return self.run.threads_per_worker if self.run and self.covers != DPU_ONLY else None
 
     @property
     def score(self) -> float | None:

@@ -8,9 +8,10 @@ from pathlib import Path
 from dpuflow.errors import InputError
 from dpuflow.folders import check_replaceable_file, writing
 from dpuflow.progress import Progress, silent, step
+from dpuflow.report.markdown import MARKDOWN_START, as_markdown
 from dpuflow.report.page import HTML_START, as_html
 from dpuflow.report.sources import Source, gather
-from dpuflow.report.tables import CSV_START, MARKDOWN_START, as_csv, as_markdown
+from dpuflow.report.spreadsheet import CSV_START, as_csv
 
 _BOM = "\ufeff"
 """Excel needs it to read a CSV file as UTF-8."""

@@ -92,7 +92,7 @@ def test_a_dpu_build_on_this_machine_is_an_estimate(cli, detector, labels, tmp_p
         "1, 64",
     )
     assert outcome.status == 0, outcome.stderr
-    assert "The figures are estimated" in outcome.stdout
+    assert "The figures are estimated" in outcome.stdout and "for 2 DPU cores at 300 MHz" in outcome.stdout
     result, speed = read_result(*tmp_path.glob("*-local-*.json")), open_build(detector).manifest.summary.speed
     assert kinds(result) == {"estimated", "simulated"}
     assert result.accuracy.scores["ap"] == evaluate(detector, labels.parent, labels).scores["ap"]

@@ -128,3 +128,14 @@ def test_two_benchmarks_on_this_machine_take_turns(on_cpu, labels, tmp_path, mon
     with ThreadPoolExecutor(1) as pool:
         assert not bench(on_cpu, "local", labels.parent, progress=at_frame(1, start_another)).partial
         assert second[0].result().runs[0].frames == 4
+
+
+def test_ctrl_c_during_the_scoring_keeps_the_times(on_cpu, labels):
+    def press(task, done, total):
+        if task == "Scoring":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        bench(on_cpu, "local", labels.parent, labels, output="r.json", progress=press)
+    result = read_result("r.json")
+    assert (result.problem.fault, result.runs[0].frames, result.accuracy) == ("interrupted", 4, None)

@@ -3,7 +3,7 @@
 import pytest
 
 from dpuflow.boards import board_names
-from dpuflow.results import System
+from dpuflow.results import DpuFacts, System
 from dpuflow.results.machines import board_label, board_named_in
 from tests.report.made_up import result, run
 from tests.report.test_report import Written
@@ -68,3 +68,12 @@ def test_a_report_keeps_machines_apart(tmp_path):
         ("cpu (EPYC)", "cpu"),
     ]
     assert all("zcu104 (built for zcu102)" in own for own in (written.html, written.markdown))
+
+
+def test_every_form_gives_cores_clocks_and_threads(tmp_path):
+    dpu = DpuFacts(fingerprint="0x1", cores=2, clock_mhz=300)
+    written = Written([result(system=machine("ZCU104", cpu_cores=4, cpu_mhz=1200, dpu=dpu))], tmp_path)
+    keys = ("cpu_cores", "cpu_mhz", "dpu_cores", "dpu_mhz", "threads_per_worker")
+    assert [float(written.rows[0][key]) for key in keys] == [4, 1200, 2, 300, 1]
+    for words in ("4 CPU cores at 1200 MHz", "2 DPU cores (0x1) at 300 MHz", "1 at 1"):
+        assert words in written.html and words in written.markdown

@@ -6,7 +6,7 @@ import numpy as np
 
 from dpuflow.report.figures import style
 from dpuflow.report.figures.style import Figure, Palette, Plot, axis, hover, marked, text
-from dpuflow.report.rows import Row, Timed, grouped, timed, with_fewest_streams
+from dpuflow.report.rows import Row, Timed, grouped, kind_suffix, timed, with_fewest_streams
 from dpuflow.report.tables import power_scope
 from dpuflow.results import Power
 
@@ -52,7 +52,7 @@ def _bars(readings: list[tuple[Row, Power]], palette: Palette) -> Plot:
     ]
     names = [
         f"{text(row.platform)}<br>"
-        + style.small(f"{text(row.model)}<br><b>{power_scope(row)}</b>{style.kind_suffix(power.kind)}")
+        + style.small(f"{text(row.model)}<br><b>{power_scope(row)}</b>{kind_suffix(power.kind)}")
         for row, power in shown
     ]
     x = axis("Mean power (W)", range=[0, 1.1 * max(power.watts for _, power in shown)])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import cycle
 from typing import Any
 
-from dpuflow.report.rows import DPU_ONLY, Row, Timed, grouped
+from dpuflow.report.rows import DPU_ONLY, Row, Timed, grouped, kind_suffix
 from dpuflow.report.tables import MARKS
 from dpuflow.results import Kind
 
@@ -102,10 +102,6 @@ class Palette:
 
 def _lightened(colour: str, share: float) -> str:
     return "#" + bytes(round(part + (255 - part) * share) for part in bytes.fromhex(colour[1:])).hex()
-
-
-def kind_suffix(kind: Kind) -> str:
-    return "" if kind == "measured" else f", {kind}"
 
 
 def marked(value: float, kind: Kind) -> str:
