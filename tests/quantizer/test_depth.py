@@ -1,5 +1,6 @@
 """Deep and large networks cost no more than their size demands."""
 
+from dpuflow.build.portable.int8 import harmless_layers
 from dpuflow.graph import ops
 from dpuflow.quantizer import quantize_roughly, survey
 from dpuflow.quantizer.balance import Balance
@@ -29,3 +30,14 @@ def test_a_glance_in_stretches_sees_what_one_pass_does(monkeypatch):
     assert {t.name: t.fix_point for t in in_stretches.tensors.values()} == {
         t.name: t.fix_point for t in whole.tensors.values()
     }
+
+
+def test_choosing_a_cpus_int8_layers_takes_a_bounded_number_of_trials():
+    trials = []
+
+    def noise(names):
+        trials.append(names)
+        return sum(name.endswith("0") for name in names)
+
+    assert noise(harmless_layers({str(number): 1.0 for number in range(4000)}, noise, 100)) <= 100
+    assert len(trials) < 400

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 import onnx
@@ -16,13 +17,15 @@ from dpuflow.exporters.onnx.qdq import Seen, rounded_tensors, with_qdq
 from dpuflow.heads import output_ranges
 from dpuflow.model import Model
 from dpuflow.plan import check_model
-from dpuflow.progress import Progress, silent, step
+from dpuflow.progress import Progress, silent
 
 LEAST_SNR_DB = 20.0
 """Of the outputs, against float."""
 _MOST_IMAGES = 128
 _COMPARED = 6
+_CHOOSING = "Choosing the INT8 layers"
 _FOR_EQUALIZING = 32
+_MOST_GROUPS = 128
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,15 @@ def quantize(
     seen = calibrate(exported, calibrating, progress)
     meter = _Meter(model, exported, list(_spread(samples, _COMPARED)))
 
+    trials, most = count(), 3 * min(len(candidates), 2 * _MOST_GROUPS)
+
     def noise(names: Sequence[str]) -> float:
+        progress(_CHOOSING, next(trials), most)
         trial = with_qdq(exported, {name: candidates[name] for name in names}, seen, for_tensorrt)
         return float(np.mean(list(meter.noise(trial, for_tensorrt).values())))
 
-    with step(progress, "Choosing the INT8 layers"):
-        chosen = harmless_layers(_worth(model, candidates), noise, 10 ** (-LEAST_SNR_DB / 10))
+    chosen = harmless_layers(_worth(model, candidates), noise, 10 ** (-LEAST_SNR_DB / 10))
+    progress(_CHOOSING, most, most)
     if not chosen:
         raise CheckFailed(
             f"{model.graph.name}: INT8 spoils every one of its layers; choose another --precision"
@@ -71,20 +77,21 @@ def harmless_layers(
     """Drops the layers with the most noise for their worth, until the rest are within `allowed`.
 
     Noise from different layers roughly adds up, so halving the noisiest group finds them in few trials.
+    In a very deep network neighbours go together, since every trial runs all of it.
     """
 
     def ranked(group: list[str]) -> tuple[float, list[str]]:
         return -noise(group) / float(np.mean([worth[name] for name in group])), group
 
-    kept = list(worth)
+    kept, finest = list(worth), -(-len(worth) // _MOST_GROUPS)
     groups, total = [(0.0, kept)], noise(kept)
     while total > allowed and groups:
         _, group = heapq.heappop(groups)
-        if len(group) > 1:
+        if len(group) > finest:
             for half in (group[: len(group) // 2], group[len(group) // 2 :]):
                 heapq.heappush(groups, ranked(half))
             continue
-        kept = [name for name in kept if name != group[0]]
+        kept = [name for name in kept if name not in group]
         total = noise(kept)
     return kept
 
