@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -63,10 +64,17 @@ def read_names(path: Path) -> tuple[str, ...]:
 
 def read_toml(path: Path, schema: type[Schema]) -> Schema:
     check_size(path)
+    text = read_text(path)
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: is not valid TOML: {error}") from error
+        # Escaped, the line shows a no-break space or a curly quote that came from a web page.
+        lines = [
+            text.split("\n")[int(number) - 1]
+            for number in re.findall(r"at line (\d+), column \d+\)$", str(error))
+        ]
+        shown = "".join(f": {line.strip()!a:.100}" for line in lines)
+        raise InputError(f"{path}: is not valid TOML: {error}{shown}") from error
     return validated(document, schema, path)
 
 

@@ -95,6 +95,7 @@ def test_bad_options(board, target, message):
         ("b.toml", "version = 2\n" + OWN, "'version' should be 1"),
         ("b.toml", OWN.replace("fingerprint", "releases.3.0"), "needs quotes"),
         ("b.toml", OWN.replace("fingerprint", "# "), "either a fingerprint"),
+        ("b.toml", OWN.replace("cores = ", "cores =\xa0"), r"not valid TOML.*cores =\\xa01"),
         ("b.toml", "[dpu", "not valid TOML"),
         ("a.json", '{"fingerprnt": "0x101000056010407"}', "Did you mean 'fingerprint'"),
         ("a.json", "{}", "neither"),

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from dpuflow.cli.console import print_error
 from dpuflow.errors import DpuflowError, InputError
 
 COMMANDS: tuple[str, ...] = (
@@ -70,12 +71,12 @@ def main() -> None:
     try:
         app()
     except DpuflowError as error:
-        print(f"dpuflow: {error}", file=sys.stderr)
+        print_error(error)
         sys.exit(error.exit_status)
     except OSError as error:  # a full disk, a name that is too long, a file that went away
         subject = f"{error.filename}: " if error.filename else ""
-        print(f"dpuflow: {subject}{error.strerror or error}", file=sys.stderr)
+        print_error(f"{subject}{error.strerror or error}")
         sys.exit(InputError.exit_status)
     except MemoryError:
-        print("dpuflow: out of memory. A smaller --size or fewer jobs need less", file=sys.stderr)
+        print_error("out of memory. A smaller --size or fewer jobs need less")
         sys.exit(DpuflowError.exit_status)

@@ -1,12 +1,11 @@
 import json
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dpuflow.cli.console import Json, Size, TargetOverride, print_json, progress_bars
+from dpuflow.cli.console import Json, Size, TargetOverride, print_error, print_json, progress_bars
 from dpuflow.cli.summary import describe_dpu, describe_host_code, print_portable, print_summary
 from dpuflow.errors import InputError
 
@@ -74,7 +73,7 @@ def command(
             _print(check)
     errors = [check.error for check in checks if check.error]
     for message in dict.fromkeys(map(str, errors)):
-        print(f"dpuflow: {message}", file=sys.stderr)
+        print_error(message)
     # A failed run that replaced its baseline would pass the next time.
     is_baseline = output and baseline and output.resolve() == baseline.resolve()
     _write(checks, None if errors and is_baseline else output, junit)
@@ -109,7 +108,7 @@ def _write(checks: list["Check"], output: Path | None, junit: Path | None) -> No
             with Path(summary).open("a", encoding="utf-8") as file:
                 file.write(reports.markdown(checks))
         except OSError as error:
-            print(f"dpuflow: no job summary: {summary}: {error.strerror}", file=sys.stderr)
+            print_error(f"no job summary: {summary}: {error.strerror}")
 
 
 def _print(check: "Check") -> None:

@@ -1,6 +1,8 @@
 """What the commands share: their common options, progress bars and output."""
 
 import json
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +32,11 @@ def console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_error(message: object) -> None:
+    """It may quote a stranger's file, whose control codes must not reach the terminal."""
+    print("dpuflow:", re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(message)), file=sys.stderr)
 
 
 def print_json(document: object) -> None:

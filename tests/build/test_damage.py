@@ -101,3 +101,9 @@ def test_a_file_that_cannot_be_found(cli, name, message):
     Path("net.cfg").touch()
     outcome = cli("build", name, "--board", "cpu")
     assert outcome.status == 2 and message in outcome.stderr
+
+
+@pytest.mark.parametrize("command", ["build", "check"])
+def test_a_files_control_codes_do_not_reach_the_terminal(cli, command):
+    Path("r.toml").write_text('"\\u001b]0;x\\u0007" = 1')
+    assert "unknown key '?]0;x?'" in cli(command, "r.toml", "--board", "cpu").stderr
