@@ -1,9 +1,8 @@
 """The time and peak memory of whole commands, each in a process of its own.
 
-Give words to run only the cases whose names hold one of them, as in `python -m benchmarks.commands eval`.
+Give words to run only the cases whose names hold one of them, as in `python -m benchmarks.commands check`.
 """
 
-import json
 import subprocess
 import sys
 import time
@@ -19,7 +18,6 @@ from dpuflow.graph import ops
 from dpuflow.images import read_image
 from dpuflow.importers import import_model
 from dpuflow.xmodel import read_programs
-from examples.pose.valve import valve
 from tests.needs import DATA
 
 TINY = DATA / "models/cfg/yolov3-tiny.cfg"
@@ -38,6 +36,9 @@ CASES = {
     "demo": "demo -o demo",
     "build yolov3-tiny": "build tiny.cfg --weights tiny.weights --board zcu104 --calib coco -o tiny",
     "build, 5,000 pictures": "build parts.cfg --board zcu104 --calib 5000 -o many",
+    "build, 1280x1280": "build parts.cfg --size 1280 --board zcu104 --calib drawn -o large",
+    "build, 100 layers": "build 100.cfg --weights seeded-100.weights --board zcu104 --calib drawn",
+    "build, 1,000 layers": "build 1000.cfg --weights seeded-1000.weights --board zcu104 --calib drawn",
     "check yolov3-tiny": "check yolov3-tiny --board zcu104",
     "check yolov4": "check yolov4 --board zcu104",
     "check, 100 layers": "check 100.cfg --board zcu104",
@@ -47,17 +48,9 @@ CASES = {
     "compile": "compile yolox.xmodel --board zcu104 -o compiled.xmodel",
     "inspect": "inspect yolox.xmodel",
     "simulate": "simulate yolox.xmodel --inputs inputs.npz -o outputs.npz",
-    "run, 1 picture": "run build one.png",
-    "run, 5,000 pictures": "run build 5000",
-    "run, 20 4K pictures": "run build 4k",
-    "run, video": "run build video.mp4",
-    "eval, 500 pictures": "eval build --images 500 --labels 500.json",
-    "eval, 5,000 pictures": "eval build --images 5000 --labels 5000.json",
-    "eval, confidence 0.0001": "eval build --images 500 --labels 500.json --confidence 0.0001",
     "bench": "bench build --on local --images 500 -o result.json",
     "deploy": "deploy build -o package",
     "report": "report build --images demo/pictures",
-    "synth": "synth valve.ply --count 50 -o scenes",
 }
 
 
@@ -86,20 +79,6 @@ def write_deep_model(path, layers):
     write_seeded_weights(path, path.with_name(f"seeded-{layers}.weights"))
 
 
-def write_labelled(folder, count, frames, categories):
-    """Pictures of 64x64, with 100 random boxes each."""
-    folder.mkdir()
-    random, images, boxes = np.random.default_rng(0), [], []
-    for number in range(count):
-        cv2.imwrite(str(folder / f"{number}.jpg"), cv2.resize(frames[number % len(frames)], (64, 64)))
-        images.append({"id": number, "file_name": f"{number}.jpg", "width": 64, "height": 64})
-        for box in random.uniform(2, 32, (100, 4)).round(1).tolist():
-            category = categories[len(boxes) % len(categories)]["id"]
-            boxes.append({"id": len(boxes), "image_id": number, "category_id": category, "bbox": box})
-    labels = {"images": images, "annotations": boxes, "categories": categories}
-    folder.with_suffix(".json").write_text(json.dumps(labels))
-
-
 def write_inputs(folder):
     links = {"tiny.cfg": TINY, "coco": DATA / "coco/calib", "yolox.xmodel": XMODEL, "build": "demo/build"}
     links |= {f"parts{kind}": DETECTOR.with_suffix(kind) for kind in (".cfg", ".weights", ".names")}
@@ -110,20 +89,14 @@ def write_inputs(folder):
         write_deep_model(folder / f"{layers}.cfg", layers)
     tensors = [port.tensor for program in read_programs(XMODEL) for port in program.inputs]
     np.savez(folder / "inputs.npz", **{f"in/{own.name}": np.ones(own.shape, np.int8) for own in tensors})
-    valve().export(folder / "valve.ply")
 
-    categories = json.loads(write_pictures(folder / "drawn", range(20)).read_text())["categories"]
+    write_pictures(folder / "drawn", range(20))
     frames = [read_image(folder / "drawn" / picture_name(seed)) for seed in range(20)]
     cv2.imwrite(str(folder / "one.png"), frames[0])
     for count in (500, 5000):
-        write_labelled(folder / str(count), count, frames, categories)
-    (folder / "4k").mkdir()
-    video = cv2.VideoWriter(str(folder / "video.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 30, (1280, 720))
-    for number, frame in enumerate(frames):
-        cv2.imwrite(str(folder / f"4k/{number}.jpg"), cv2.resize(frame, (3840, 2160)))
-        for _ in range(15):
-            video.write(cv2.resize(frame, (1280, 720)))
-    video.release()
+        (folder / str(count)).mkdir()
+        for number in range(count):
+            cv2.imwrite(str(folder / f"{count}/{number}.jpg"), cv2.resize(frames[number % 20], (64, 64)))
 
 
 def measure(label, arguments, folder):
