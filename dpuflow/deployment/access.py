@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from dpuflow.errors import DpuflowError
+from dpuflow.errors import DpuflowError, InputError
 from dpuflow.results import Fault
 
 LOCAL = "local"
@@ -31,6 +31,10 @@ class Access:
 
 
 USUAL_ACCESS = Access()
+
+
+class NoLogin(InputError):
+    """The board does not answer, is not trusted, or does not let the user in."""
 
 
 class BoardFault(DpuflowError):

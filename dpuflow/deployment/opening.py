@@ -13,7 +13,7 @@ from dpuflow_remote.system import system_root
 from dpuflow.boards import Profile, board_names, load_board
 from dpuflow.build import Build
 from dpuflow.deployment import launch, messages
-from dpuflow.deployment.access import LOCAL, Access
+from dpuflow.deployment.access import LOCAL, Access, NoLogin
 from dpuflow.deployment.agent import Agent
 from dpuflow.deployment.session import Session
 from dpuflow.errors import InputError
@@ -85,7 +85,10 @@ def _board_agent(
 ) -> Agent:
     from dpuflow.deployment.ssh import log_in
 
-    login = log_in(host, access, stack)
+    try:
+        login = log_in(host, access, stack)
+    except InputError as error:
+        raise NoLogin(str(error)) from error
 
     def start(as_root: bool) -> tuple[Agent, messages.Hello]:
         link = launch.start_over_ssh(login, host, access, profile.startup if profile else (), as_root)

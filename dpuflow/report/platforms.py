@@ -24,7 +24,9 @@ def _facts(rows: list[Row]) -> Iterator[str]:
         if known := [own for own in (system.model, system.os, cores, dpu, mode, kernels, *versions) if own]:
             yield ", ".join(known) + "."
     if threads := {(row.streams, row.threads) for row in rows if row.threads}:
-        listed = ", ".join(f"{count} at {streams}" for streams, count in sorted(threads))
-        yield f"CPU threads of each worker, by the number of streams: {listed}."
+        listed = ", ".join(
+            f"{count} with {streams} stream{'s' * (streams != 1)}" for streams, count in sorted(threads)
+        )
+        yield f"CPU threads of each worker: {listed}."
     yield from (f"Power is the sum of {', '.join(row.power.rails)}." for row in rows if row.power)
     yield from (note for row in rows for note in row.notes)

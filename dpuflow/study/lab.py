@@ -8,12 +8,15 @@ from dpuflow_remote import system
 
 from dpuflow.build import Build
 from dpuflow.deployment import Access, bench
-from dpuflow.deployment.access import LOCAL
+from dpuflow.deployment.access import LOCAL, NoLogin
 from dpuflow.deployment.opening import WAITING
 from dpuflow.progress import Progress
 from dpuflow.results import Result
 from dpuflow.study.format import Data
 from dpuflow.study.matrix import Cell, Platform
+
+_MOST_LOGINS = 3
+"""That fail in a row. Each may take a timeout or a question, and a board may have thousands of cells."""
 
 
 class Lab:
@@ -21,6 +24,7 @@ class Lab:
         self._access, self._progress = access, progress
         self._terminal, self._stopped = threading.Lock(), threading.Event()
         self._secrets: dict[tuple[str | None, str], str] = {}
+        self._refusals: dict[Platform, list[str]] = {}
         facts = system.describe(system.system_root())
         self._this_machine = facts["model"], facts["machine"], facts["cpu_cores"]
 
@@ -50,6 +54,16 @@ class Lab:
         return replace(self._access, profile=platform.profile, **given)
 
     def measure(self, cell: Cell, build: Build, data: Data) -> Result:
+        if len(refusals := self._refusals.get(cell.platform, [])) >= _MOST_LOGINS:
+            raise NoLogin(refusals[-1])
+        self._refusals.pop(cell.platform, None)
+        try:
+            return self._bench(cell, build, data)
+        except NoLogin as error:
+            self._refusals[cell.platform] = [*refusals, str(error)]
+            raise
+
+    def _bench(self, cell: Cell, build: Build, data: Data) -> Result:
         entry = cell.platform.entry
 
         def progress(task: str, done: int, total: int) -> None:

@@ -75,5 +75,5 @@ def test_every_form_gives_cores_clocks_and_threads(tmp_path):
     written = Written([result(system=machine("ZCU104", cpu_cores=4, cpu_mhz=1200, dpu=dpu))], tmp_path)
     keys = ("cpu_cores", "cpu_mhz", "dpu_cores", "dpu_mhz", "threads_per_worker")
     assert [float(written.rows[0][key]) for key in keys] == [4, 1200, 2, 300, 1]
-    for words in ("4 CPU cores at 1200 MHz", "2 DPU cores (0x1) at 300 MHz", "1 at 1"):
+    for words in ("4 CPU cores at 1200 MHz", "2 DPU cores (0x1) at 300 MHz", "1 with 1 stream"):
         assert words in written.html and words in written.markdown

@@ -206,3 +206,8 @@ def test_a_long_power_trace_keeps_its_shape(tmp_path):
     )
     assert plot["data"][0]["y"] == [5] * 125 + [9] * 125
     assert plot["data"][0]["x"][-1] == pytest.approx(2495, abs=0.1)
+
+
+def test_a_name_of_many_blanks_and_control_codes_stays_harmless(tmp_path):
+    written = Written([result("\x1b[2J" + "\t" * 100_000 + "x")], tmp_path)
+    assert "\x1b" not in written.rows[0]["model"] + written.markdown

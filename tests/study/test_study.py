@@ -231,3 +231,15 @@ def test_a_cell_that_ran_on_another_board_says_so(bench, in_process, monkeypatch
     )
     study = run_study(bench.study('boards = { board = "zcu102", on = "127.0.0.1" }'), bench.output)
     assert [row["board"] for row in rows(study.report.csv)] == ["zcu104 (built for zcu102)"]
+
+
+def test_a_board_that_is_off_is_not_waited_for_in_every_cell(bench, in_process, monkeypatch):
+    def silent(address, timeout):
+        calls.append(address)
+        raise TimeoutError("timed out")
+
+    calls, settings = [], f'boards = {{ board = "cpu", on = "127.0.0.1" }}\nstreams = {[*range(1, 9)]}'
+    monkeypatch.setattr("socket.create_connection", silent)
+    study = run_study(bench.study(settings), bench.output)
+    assert len(calls) == 3
+    assert [cell.cause for cell in study.failed] == ["cannot log in to 127.0.0.1, port 22: timed out"] * 8
