@@ -278,3 +278,25 @@ def test_a_damaged_build_is_not_opened(earlier, name, spoil, message):
     spoil(earlier / name)
     with pytest.raises(dpuflow.InputError, match=message):
         dpuflow.open_build(earlier)
+
+
+def test_a_calibration_folder_as_people_have_it_gives_the_same_build(cli, cfg, calib):
+    frames = [cv2.resize(read_image(path), (64, 64)) for path in sorted(calib.glob("*.jpg"))]
+    frames[3] = cv2.cvtColor(grey := frames[3][..., 0], cv2.COLOR_GRAY2BGR)
+    saved = {
+        "1 été.PNG": frames[0],
+        "2/deep.tiff": frames[1].astype(np.uint16) * 257,
+        "2/with alpha.png": cv2.cvtColor(frames[2], cv2.COLOR_BGR2BGRA),
+        "3.BMP": grey,
+    }
+    for folder in ("clean", "mine/2", "mine/.thumbnails"):
+        Path(folder).mkdir(parents=True)
+    for number, (name, pixels) in enumerate(saved.items()):
+        Path("mine", name).write_bytes(cv2.imencode(Path(name).suffix, pixels)[1].tobytes())
+        cv2.imwrite(f"clean/{number}.png", frames[number])
+    for stray in ("Thumbs.db", "._3.BMP", "labels.txt", ".thumbnails/1.png"):
+        Path("mine", stray).write_text("not a picture")
+    for name in ("clean", "mine"):
+        outcome = cli("build", cfg, "--board", "kv260", "--size", 64, "--calib", name, "-o", f"of-{name}")
+        assert outcome.status == 0, outcome.stderr
+    assert hashes(Path("of-mine")) == hashes(Path("of-clean"))
