@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dpuflow.cli.access import HOST_HELP, HostKey, Overlay, ProfileOption, Sudo, terminal
-from dpuflow.cli.console import Json, console, print_json
+from dpuflow.cli.console import Json, console, print_error, print_json
 from dpuflow.cli.eval import BuildFolder, Confidence, Limit, Nms
 from dpuflow.errors import InputError
 
@@ -78,7 +78,7 @@ def command(
             )
     except (Incomplete, Interrupted) as stop:
         _print(stop.result, as_json)
-        console(stderr=True).print(f"dpuflow: {stop}", soft_wrap=True)
+        print_error(str(stop))
         raise typer.Exit(stop.exit_status if isinstance(stop, Incomplete) else 130) from stop
     _print(result, as_json)
     if not as_json:
