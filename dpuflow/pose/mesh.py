@@ -94,6 +94,8 @@ def read_mesh(path: Path, units: str | None = None) -> Mesh:
     vertices, faces = np.asarray(loaded.vertices, float), np.asarray(loaded.faces)
     if not len(faces):
         raise InputError(f"{path}: has no triangles. It is empty, damaged, or a cloud of points")
+    if vertices.shape[1:] != (3,):
+        raise InputError(f"{path}: is damaged: a vertex does not have three coordinates")
     if faces.min() < 0 or faces.max() >= len(vertices):
         raise InputError(f"{path}: is damaged: a face names a vertex that the file does not have")
     used, faces = np.unique(faces, return_inverse=True)

@@ -159,3 +159,16 @@ def test_threads_change_no_file(mesh_file, tmp_path, monkeypatch):
 
 def test_pictures_past_the_limit_are_refused(cli, mesh_file, tmp_path):
     assert "at most" in cli("synth", mesh_file, "-o", tmp_path / "a", "--size", "8192x8192").stderr
+
+
+@pytest.mark.parametrize(
+    ("vertex", "texture_bytes", "cause"), [("0 50", 999, "three coordinates"), ("0 50 0", 60, "truncated")]
+)
+def test_a_short_vertex_or_a_cut_texture_is_named(cli, mesh_file, tmp_path, vertex, texture_bytes, cause):
+    lines = ["mtllib a.mtl", "usemtl a", "v 0 0 0", "v 50 0 0", f"v {vertex}", "vt 0 0", "f 1/1 2/1 3/1"]
+    (tmp_path / "a.obj").write_text("\n".join(lines))
+    (tmp_path / "a.mtl").write_text("newmtl a\nmap_Kd a.png")
+    texture = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+    (tmp_path / "a.png").write_bytes(cv2.imencode(".png", texture)[1][:texture_bytes])
+    outcome = cli("synth", tmp_path / "a.obj", "-o", tmp_path / "out", "--count", 1)
+    assert (outcome.status, cause in outcome.stderr) == (2, True)
