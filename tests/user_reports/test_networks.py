@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from tests import needs
-from tests.importers.onnx.test_decoding import yolov8_after
+from tests.importers.onnx.test_decoding import with_metadata, yolov8_after
 from tests.user_reports.networks import heat_maps_on_mobilenet_v2, raw_recipe
 
 
@@ -31,6 +31,18 @@ def test_yolov4_goes_from_its_cfg_to_one_subgraph_for_release_3(cli):
     Path("yolov4.cfg").write_text(narrow)
     (result,) = cli("check", "yolov4.cfg", "--board", "zcu104@3.0", "--size", "32x32", "--json").json()
     assert (result["ok"], result["dpu_subgraphs"], result["host_layers"]) == (True, 1, [])
+
+
+def test_an_untouched_export_is_told_what_became_of_its_box_decoding(cli, labels):
+    stem = "s0 = Conv(x, w0) s1 = Sigmoid(s0) features = Mul(s0, s1)"
+    onnx.save(with_metadata(yolov8_after(stem), task="detect"), "best.onnx")
+    shown = cli("build", "best.onnx", "--board", "zcu104@3.0", "--calib", labels.parent).stdout
+    facts = (
+        "yolov8, for 3 classes: the runtime decodes",
+        "1 DPU subgraph",
+        "approximate: The DPU lacks silu",
+    )
+    assert [own for own in facts if own not in shown] == []
 
 
 def test_boxes_and_scores_in_one_tensor_get_no_int8_scale_on_a_jetson(cli, labels):

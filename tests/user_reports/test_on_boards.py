@@ -1,8 +1,10 @@
 """Running, measuring and scoring a build, on a board that is not quite what its user expects."""
 
+import csv
 import json
 import re
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -148,6 +150,10 @@ def test_decoding_that_outlasts_inference_is_shown(cli, three_heads, labels):
     phases = read_result("r.json").runs[0].phases
     assert phases["postprocess"].mean > phases["inference"].mean
     assert f"{phases['postprocess'].mean:.2f}" in outcome.stdout.partition("Mean of postprocess")[2]
+    assert cli("report", "r.json", "-o", "report.html").status == 0
+    (row,) = csv.DictReader(Path("report.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert float(row["postprocess_mean_ms"]) > float(row["inference_mean_ms"])
+    assert all("2 DPU cores at 300 MHz" in text for text in (outcome.stdout, Path("report.md").read_text()))
 
 
 def test_the_figures_come_with_their_method_on_a_board_with_no_sensor(cli, boards, three_heads, labels):
