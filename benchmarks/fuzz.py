@@ -6,6 +6,7 @@ python -m benchmarks.fuzz SECONDS [FIRST_SEED] [KIND...]
 import contextlib
 import io
 import os
+import re
 import resource
 import shutil
 import signal
@@ -26,6 +27,7 @@ from tests.fuzzing.cases import Cases
 
 MEMORY_CAP = 4 * 2**30
 SECONDS_CAP = 4
+FAILED_VERIFICATION = r"(?s)(the machine code of|DPU program) '.*"
 
 
 class TooSlow(BaseException):
@@ -43,14 +45,23 @@ def lower_limits():
             setattr(module, name, 2**19)
 
 
+def quietly(run, arguments):
+    said = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
+            return run.main([str(each) for each in arguments], standalone_mode=False) or 0, said.getvalue()
+    except DpuflowError as error:
+        return error.exit_status, said.getvalue() + str(error)
+
+
 def outcome(run, arguments):
     """The exit status, or else the fault and where in dpuflow it arose."""
     signal.setitimer(signal.ITIMER_PROF, SECONDS_CAP)
     try:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            return run.main([str(each) for each in arguments], standalone_mode=False) or 0
-    except DpuflowError as error:
-        return error.exit_status
+        status, said = quietly(run, arguments)
+        if arguments[0] in ("check", "compile") and (found := re.search(FAILED_VERIFICATION, said)):
+            return f"wrong machine code\t{found[0][:200]}"
+        return status
     except (Exception, TooSlow) as error:
         frames = [
             frame for frame in traceback.extract_tb(error.__traceback__) if "dpuflow/" in frame.filename
@@ -69,12 +80,7 @@ def main(seconds, first="0", *kinds):
     )
     cases, tally, faults = Cases(root), Counter(), Counter()
     for command in cases.code(root, Random(0)) + cases.onnx(root, Random(0)):  # Numba compiles here.
-        with (
-            contextlib.suppress(DpuflowError),
-            contextlib.redirect_stdout(io.StringIO()),
-            contextlib.redirect_stderr(io.StringIO()),
-        ):
-            run.main([str(each) for each in command], standalone_mode=False)
+        quietly(run, command)
     lower_limits()
     signal.signal(signal.SIGPROF, stop)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
@@ -99,7 +105,7 @@ def main(seconds, first="0", *kinds):
             shutil.rmtree(folder)
         if time.monotonic() > end:
             break
-    for kind in kinds:
+    for kind in dict.fromkeys(kinds):
         print(kind, {status: tally[kind, status] for status in (0, 1, 2, "fault")})
     print(f"{seed + 1 - int(first)} files, {tally.total()} commands, {faults.total()} faults")
     return bool(faults)

@@ -31,6 +31,7 @@ def convert(model: onnx.ModelProto, name: str, size: tuple[int, int] | None) -> 
     if opset < OLDEST_OPSET:
         raise InputError(f"{name}: has opset {opset}; export it again with opset {OLDEST_OPSET} or later")
     source = inlined(model, name).graph
+    _check_equations(source, name)
     outputs = list(dict.fromkeys(output.name for output in source.output))
     if (batch := fixed_batch(source)) > MAX_BATCH:
         raise InputError(f"{name}: {batch_refusal(batch)}")
@@ -51,6 +52,13 @@ def convert(model: onnx.ModelProto, name: str, size: tuple[int, int] | None) -> 
     if batch > 1:
         require_same_outputs(model, graph, inputs, batch)
     return graph
+
+
+def _check_equations(graph: onnx.GraphProto, name: str) -> None:
+    """ONNX's shape inference never returns from an Einsum with another character."""
+    for node in (node for node in all_nodes(graph.node) if node.op_type == "Einsum"):
+        if not all(re.fullmatch(rb"(?:[A-Za-z, ]|\.\.\.|->)*+", attribute.s) for attribute in node.attribute):
+            raise InputError(f"{name}: layer '{_origin(node)}' (Einsum) needs a letter for each axis")
 
 
 class _Walk:
@@ -126,6 +134,8 @@ def _reads(node: onnx.NodeProto) -> list[str]:
 def _array(tensor: onnx.TensorProto) -> np.ndarray:
     if tensor.data_location == onnx.TensorProto.EXTERNAL:  # onnx would look in the working directory
         raise ValueError("its external data was not loaded")
+    if min(tensor.dims, default=0) < 0:  # NumPy would work the length out
+        raise ValueError("it has a negative length")
     return numpy_helper.to_array(tensor)
 
 

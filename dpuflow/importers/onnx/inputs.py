@@ -28,6 +28,8 @@ def has_channels_last(declared: onnx.ValueInfoProto) -> bool:
 def declare_input(builder: GraphBuilder, declared: onnx.ValueInfoProto, size: tuple[int, int] | None) -> View:
     """`size` is (width, height). A batch of pictures, and any dynamic batch, becomes 1."""
     where = f"{builder.name}: the input '{declared.name}'"
+    if declared.type.tensor_type.elem_type not in onnx.helper.get_all_tensor_dtypes():
+        raise InputError(f"{where} is no tensor of a known type")
     shape = [max(axis.dim_value, 0) for axis in declared.type.tensor_type.shape.dim]  # 0 is dynamic
     if not shape:
         raise InputError(f"{where} declares no shape; export the model with one")

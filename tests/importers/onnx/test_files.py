@@ -155,6 +155,20 @@ def test_functions_that_never_end_are_refused(last, cause):
         import_proto(model, "net")
 
 
+def test_an_input_of_no_known_type_is_refused():
+    model = model_of("y = Relu(x)", (2, 4, 7, 6))
+    model.graph.input[0].type.tensor_type.elem_type = 1000
+    with pytest.raises(InputError, match="no tensor of a known type"):
+        import_proto(model, "net")
+
+
+def test_a_tensor_of_negative_length_is_refused():
+    model = model_of("y = Mul(x, c)", c=(6,))
+    model.graph.initializer[0].dims[0] = -1
+    with pytest.raises(InputError, match="'c' is damaged"):
+        import_proto(model, "net")
+
+
 def test_constants_that_double_are_refused(monkeypatch):
     monkeypatch.setattr("dpuflow.importers.onnx.folding.MAX_TENSOR_VALUES", 10**5)
     doubling = " ".join(f"c{n + 1} = Concat<axis=0>(c{n}, c{n})" for n in range(20))

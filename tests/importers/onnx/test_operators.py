@@ -152,6 +152,7 @@ CASES = [
     case("y = GatherND(x, i)", i=[[[0, 3], [0, -4]], [[0, 1], [0, 1]]]),
     case("y = ScatterND(x, i, u)", i=[[0, 1], [0, 3]], u=(2, 7, 6)),
     case("g = GatherND(x, i) s = Sigmoid(g) y = ScatterND(c, i, s)", i=[[0, 2]], c=(1, 4, 7, 6)),
+    case("a = Add(x, c) s = Softmax(a) n = IsNaN(s) y = Where(n, zero, s)", c=(7, 6), zero=0.0),
     case("y = Where(mask, c, x)", mask=[[True], [False]] * 3 + [[True]], c=(6,)),
     case("y = ScatterElements<axis=1>(x, i, u)", shape=(2, 3), i=[[1], [1]], u=(2, 1)),
     case("y = Tile(x, times)", times=[1, 2, 1, 3]),
@@ -222,6 +223,8 @@ def test_pools_round_and_count_as_onnx_runtime_does(largest, ceil, counts, kerne
         ("y = Conv<pads=[0,0,0,99999]>(x, x4)", "the limit is 65,536"),
         ("y = Conv(x, nan)", "NaN or infinity among its weights"),
         ("y = Conv<auto_pad=[1]>(x, x4)", "do not fit"),
+        ('y = Einsum<equation="$chw->c">(x)', "a letter for each axis"),
+        ("y = IsNaN(x)", "looks for NaN"),
         ("y = Greater(x, x)", "compare with a constant"),
         ('y = Einsum<equation="bcii->bc">(x)', "a different letter"),
         ("y = ConstantOfShape(huge)", "the limit is"),
@@ -247,6 +250,12 @@ def test_what_cannot_be_read_is_refused_with_its_layer(body, reason):
 def test_a_choice_that_hides_what_is_no_number_is_refused():
     model = model_of("m = Greater(x, zero) l = Log(x) y = Where(m, l, zero)", zero=0.0)
     with pytest.raises(InputError, match="may not be finite"):
+        import_proto(model, "net.onnx")
+
+
+def test_a_softmax_that_may_be_no_number_is_refused():
+    model = model_of("a = Add(x, c) s = Softmax(a) n = IsNaN(s) y = Where(n, zero, s)", c=-np.inf, zero=0.0)
+    with pytest.raises(InputError, match="looks for NaN"):
         import_proto(model, "net.onnx")
 
 

@@ -37,9 +37,22 @@ def logic(layer: Layer) -> View:
     return combine(layer, "Mul" if layer.kind == "And" else "Max", *layer.operands)
 
 
+@converters.of("IsNaN")
+def is_no_number(layer: Layer) -> np.ndarray:
+    """PyTorch's attention asks this of its softmax, in case a mask hides a whole row."""
+    maker = layer.builder.producers.get(layer.source.tensor.name)
+    if not (maker and isinstance(maker.op, ops.Softmax) and _is_finite_tensor(layer, maker.inputs[0])):
+        raise Unsupported("looks for NaN, which int8 cannot hold; use a finite constant to mask")
+    return np.broadcast_to(False, layer.source.shape)
+
+
 @converters.of("Where")
-def where(layer: Layer) -> View:
+def where(layer: Layer) -> Value:
     mask, first, second = layer.operands
+    if isinstance(mask, np.ndarray) and (mask.all() or not mask.any()):
+        chosen = first if mask.all() else second
+        if chosen.shape == np.broadcast_shapes(mask.shape, first.shape, second.shape):
+            return chosen
     masks = (mask, affine(layer, mask, -1.0, 1.0)) if isinstance(mask, View) else (mask, ~mask)
     return combine(layer, "Add", _masked(layer, first, masks[0]), _masked(layer, second, masks[1]))
 
@@ -53,10 +66,14 @@ def _masked(layer: Layer, value: Value, mask: Value) -> Value:
 
 
 def _is_finite(layer: Layer, value: Value) -> bool:
+    if isinstance(value, View):
+        return _is_finite_tensor(layer, value.tensor.name)
+    return bool(np.isfinite(value).all())
+
+
+def _is_finite_tensor(layer: Layer, tensor: str) -> bool:
     """Whether nothing since the last weights or softmax can have made an infinity or a NaN."""
-    if not isinstance(value, View):
-        return bool(np.isfinite(value).all())
-    pending = [value.tensor.name]
+    pending = [tensor]
     while pending:
         node = layer.builder.producers.get(name := pending.pop())
         if node is None or name in layer.finite or isinstance(node.op, ops.Filter | ops.MatMul | ops.Softmax):
@@ -64,6 +81,8 @@ def _is_finite(layer: Layer, value: Value) -> bool:
         if getattr(node.op, "function", None) in _UNBOUNDED:
             return False
         if isinstance(node.op, ops.Const) and not np.isfinite(node.op.value.values).all():
+            return False
+        if isinstance(node.op, ops.ScaleShift) and not np.isfinite(node.op.shift).all():
             return False
         layer.finite.add(name)  # Should a later one fail, the import ends.
         pending += node.inputs
