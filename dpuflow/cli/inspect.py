@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.console import Console
 
 from dpuflow.cli.console import Json, console, print_json
 from dpuflow.cli.xmodels import XmodelFile, check_output
 from dpuflow.errors import CheckFailed, InputError
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from dpuflow.dpu.program import Program
 
 Record = dict[str, Any]
@@ -93,7 +94,7 @@ def _write_timeline(path: Path, programs: list["Program"]) -> None:
         scratch.write_text(json.dumps({"traceEvents": list(trace_events(programs))}), encoding="utf-8")
 
 
-def _show(screen: Console, record: Record) -> None:
+def _show(screen: "Console", record: Record) -> None:
     screen.soft_wrap = True
     screen.print(record["name"], style="bold")
     if not record["compiled"]:
@@ -116,7 +117,7 @@ def _counted(operators: Counter[str]) -> str:
     return ", ".join(f"{count} {name}" for name, count in operators.most_common())
 
 
-def _show_program(screen: Console, entry: Record) -> None:
+def _show_program(screen: "Console", entry: Record) -> None:
     screen.print(f"  target     {entry['target']}, fingerprint {entry['fingerprint']}")
     for side in ("input", "output"):
         for port in entry[f"{side}s"]:
@@ -132,7 +133,7 @@ def _show_program(screen: Console, entry: Record) -> None:
         print(*entry["disassembly"], sep="\n")
 
 
-def _show_cost(screen: Console, entry: Record) -> None:
+def _show_cost(screen: "Console", entry: Record) -> None:
     cycles, activations, parameters = (
         entry[key] for key in ("reference_cycles", "activation_bytes", "parameter_bytes")
     )

@@ -10,7 +10,7 @@ from dpuflow.graph import GraphBuilder, Node, Tensor, ops
 MAX_LAYERS = 20_000
 """Of a cfg or a prototxt."""
 MAX_OPERATORS = 200_000
-"""Of the graph, and of an ONNX file or an xmodel, whose layers are smaller."""
+"""Of the graph, and of an ONNX file."""
 MAX_PARAMETERS = 400_000_000  # an ONNX model cannot pass 2 GiB
 MAX_TENSOR_VALUES = 2**29
 MAX_POSITIONS = 2**20

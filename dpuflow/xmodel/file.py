@@ -17,6 +17,7 @@ from dpuflow.xmodel.names import graph_name
 from dpuflow.xmodel.schema import ModelMessage
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
+MAX_STORED_OPERATORS = 2_000_000  # a quantized layer takes up to eight
 FIX_TYPES = ("fix", "float2fix")
 
 
@@ -94,6 +95,10 @@ class Xmodel:
         self.name: str = message.name
         self.attrs = Attributes(self.name, message.attrs)
         self.ops: dict[str, XirOp] = {}
+        if len(message.ops) > MAX_STORED_OPERATORS:
+            raise ValueError(
+                f"it has {len(message.ops):,} operators, and the limit is {MAX_STORED_OPERATORS:,}"
+            )
         for op in message.ops:
             if op.name in self.ops:
                 raise ValueError(f"two operators are named '{op.name}'")

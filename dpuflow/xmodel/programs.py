@@ -121,5 +121,6 @@ def _check_inside(port: Port, segments: dict[int, Segment]) -> None:
     last = port.address + sum(
         (size - 1) * step for size, step in zip(port.tensor.shape, strides, strict=True)
     )
-    if port.segment not in segments or min(port.address, *strides) < 0 or last >= segments[port.segment].size:
+    room = segments[port.segment].size if port.segment in segments else 0
+    if min((port.address, *strides)) < 0 or last >= room or not 0 < port.tensor.size <= room:
         raise ValueError(f"'{port.tensor.name}' lies outside its segment")

@@ -67,6 +67,23 @@ def test_a_file_of_another_format_is_refused(pattern):
         read_programs(next(needs.data(".").glob(pattern)))
 
 
+def test_too_many_operators_are_refused(monkeypatch):
+    monkeypatch.setattr("dpuflow.xmodel.file.MAX_STORED_OPERATORS", 3)
+    with pytest.raises(InputError, match="operators, and the limit is 3"):
+        read_programs(vendor("single_conv_leaky"))
+
+
+def test_an_output_cannot_outgrow_its_segment_by_strides_of_zero(tmp_path):
+    def inflate(model):
+        download = first(model, "download")
+        download.tensor.shape[:] = [1, 2**20, 2**20, 1]
+        inner = next(op for op in model.ops if op.name == download.arguments[0].ops[0])
+        inner.tensor.attrs["stride"].int_list.value[:] = [0] * 4
+
+    with pytest.raises(InputError, match="outside its segment"):
+        read_programs(edited(vendor("single_conv_leaky"), tmp_path / "net.xmodel", inflate))
+
+
 def test_a_missing_file_and_a_quantized_one_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"none\.xmodel: No such file"):
         read_programs(tmp_path / "none.xmodel")

@@ -10,7 +10,7 @@ from dpuflow.graph import Graph
 from dpuflow.graph.axes import NHWC, plain
 from dpuflow.importers.nchw.layout import View
 from dpuflow.importers.onnx.inputs import picture_inputs
-from dpuflow.importers.onnx.original import quiet_session
+from dpuflow.importers.onnx.original import run_apart
 
 MAX_BATCH = 64
 TOLERANCE = 1e-2  # float16 exports round every layer
@@ -33,10 +33,8 @@ def require_same_outputs(model: onnx.ModelProto, graph: Graph, inputs: dict[str,
         values = random.random((batch, *inputs[declared.name].shape[1:]), np.float32)
         feed[declared.name] = (values * 255 if kind == np.uint8 else values).astype(kind)
     refusal = InputError(f"{graph.name}: {batch_refusal(batch)}")
-    try:
-        expected = quiet_session(model).run(graph.outputs, feed)
-    except Exception as error:  # ONNX Runtime's errors have no common base.
-        raise refusal from error
+    if (expected := run_apart(model.SerializeToString(), graph.outputs, feed)) is None:
+        raise refusal
     given = FloatRunner(graph)(
         {view.tensor.name: feed[name][-1:].transpose(view.order) for name, view in inputs.items()}
     )

@@ -29,7 +29,7 @@ def require_faithful(program: Any, translation: onnx.ModelProto, name: str) -> N
         require_within_limit(shape)
     inputs = [random.random(shape, np.float32) for shape in shapes]
     try:
-        session = quiet_session(translation)
+        session = quiet_session(translation.SerializeToString())
     except (NoKernel, InvalidGraph, Fail):  # It lacks some types that we read, such as float64 filters.
         return
     given = session.run(

@@ -169,6 +169,12 @@ def test_a_tensor_of_negative_length_is_refused():
         import_proto(model, "net")
 
 
+def test_a_fixed_batch_on_which_onnx_runtime_aborts_is_refused():
+    model = model_of("y, z = Split<axis=2, num_outputs=1>(x)", (2, 4, 7, 6), 18, "y z")
+    with pytest.raises(InputError, match="fixed batch of 2"):
+        import_proto(model, "net")
+
+
 def test_constants_that_double_are_refused(monkeypatch):
     monkeypatch.setattr("dpuflow.importers.onnx.folding.MAX_TENSOR_VALUES", 10**5)
     doubling = " ".join(f"c{n + 1} = Concat<axis=0>(c{n}, c{n})" for n in range(20))
