@@ -150,9 +150,10 @@ def _attribute(attribute: onnx.AttributeProto) -> Any:
 
 def _origin(node: onnx.NodeProto) -> str:
     """The PyTorch module's path where the exporter noted it, else the best name that the file has."""
+    owners = (name.removesuffix(".weight") for name in node.input if name.endswith(".weight"))
     for entry in node.metadata_props:
         scopes = [scope for scope in re.findall("'(.*?)'", entry.value) if scope]
         if scopes and entry.key == "pkg.torch.onnx.name_scopes":  # the modules, and last the operator
-            return scopes[-2:][0]
-    owners = (name.removesuffix(".weight") for name in node.input if name.endswith(".weight"))
+            # The exporter folds a batch norm into its convolution, and notes the batch norm's path.
+            return next(owners, scopes[-2:][0]) if node.op_type.startswith("Conv") else scopes[-2:][0]
     return node.name or next(owners, node.output[0])

@@ -100,6 +100,13 @@ def test_an_unnamed_layer_is_called_after_its_weights():
     assert checked_import(model).nodes[0].origin == "stem.0"
 
 
+def test_a_convolution_is_not_called_after_the_batch_norm_folded_into_it():
+    model = convolution()
+    model.graph.initializer[0].name = model.graph.node[0].input[1] = "stem.conv.weight"
+    model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'stem.bn', 'norm']")
+    assert checked_import(model).nodes[0].origin == "stem.conv"
+
+
 @pytest.fixture
 def external(tmp_path):
     (folder := tmp_path / "modèle").mkdir()
