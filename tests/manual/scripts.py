@@ -17,6 +17,7 @@ _PEERS = (
     *("quark", "quark.onnx", "quark.onnx.quantization.config"),
 )
 """They need environments of their own."""
+_OF_EXTRAS = ("distributed", "embreex", "torch", "trimesh")
 
 
 class _Parsed(Exception):
@@ -40,8 +41,6 @@ def start_benchmark(name, arguments=None):
     """Imports it, and has its parser read the arguments."""
     source = Path(find_spec(name).origin).read_text(encoding="utf-8")
     assert '__name__ == "__main__"' in source, f"{name} is no script"
-    if "import torch" in source:
-        needs.module("torch")
     parse = ArgumentParser.parse_args
 
     def parse_and_stop(parser):
@@ -56,6 +55,10 @@ def start_benchmark(name, arguments=None):
                 run_python(["-m", name, *(["--help"] if arguments is None else arguments)])
         else:
             assert "sys.argv" in source or not arguments, f"{name} takes no arguments"
+    except ModuleNotFoundError as error:
+        if error.name in _OF_EXTRAS:
+            needs.module(error.name)
+        raise
     finally:
         for peer in absent:
             del sys.modules[peer]

@@ -50,7 +50,7 @@ def test_the_examples_of_a_page_run(reader, page):
     for example in EXAMPLES[page]:
         try:
             reader.follow(example)
-        except BaseException as error:
+        except (Exception, pytest.fail.Exception) as error:
             error.add_note(f"{PAGES[page].name}, line {example.line}:\n{example.text}")
             raise
 
@@ -59,6 +59,8 @@ def test_the_examples_of_a_page_run(reader, page):
     "case", ["topologies", "model_speed 10", "fuzz 0.2 0 cfg", "virtual_board --images 1"]
 )
 def test_a_benchmark_runs_to_its_end_on_a_tiny_case(surroundings, case):
+    if case.startswith("fuzz"):
+        needs.data("xmodels")
     if case.startswith("virtual_board"):
         needs.data("retail")
         surroundings[1].start("zcu104-lab")  # It skips where no virtual board can run.
