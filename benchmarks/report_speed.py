@@ -1,6 +1,5 @@
-"""The CPU time to write a large report, and to draw it in Chromium."""
+"""The CPU time to draw a large report in Chromium."""
 
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,16 +11,14 @@ from tests.report.made_up import lab
 def main() -> None:
     results = lab()
     with TemporaryDirectory() as scratch, chromium() as browser:
-        start = time.process_time()
         report = write_report(results, Path(scratch, "lab.html"))
-        print(f"Writing {report.rows} cells: {time.process_time() - start:.2f} s")
         page = browser.new_page()
         session = page.context.new_cdp_session(page)
         session.send("Performance.enable", {"timeDomain": "threadTicks"})
         page.goto(report.html.as_uri(), timeout=0)
         page.wait_for_selector("body[aria-busy=false]", timeout=0)
         metrics = {own["name"]: own["value"] for own in session.send("Performance.getMetrics")["metrics"]}
-        print(f"Drawing them: {metrics['ThreadTime']:.2f} s")
+        print(f"Drawing {report.rows} cells: {metrics['ThreadTime']:.2f} s")
 
 
 if __name__ == "__main__":
