@@ -32,6 +32,10 @@ def test_builder_infers_shapes_separates_names_and_drops_unused_nodes(graph):
     assert sum(map(graph.macs, graph.nodes)) == 20 * (27 * 4 + 4 * 2)
 
 
+def test_no_tensor_goes_without_a_name():
+    assert GraphBuilder("net").input("", (1,)).name == "unnamed"
+
+
 def test_builder_names_the_layer_whose_input_does_not_fit():
     builder = GraphBuilder("net")
     with pytest.raises(InputError, match=r"layer 'stem'.*5 input channels, and gets 3"):

@@ -17,7 +17,7 @@ class Names:
 
     def claim(self, wanted: str) -> str:
         """`wanted`, with a number if that is taken."""
-        name = wanted
+        name = wanted = wanted or "unnamed"
         while name in self._taken:
             self._last_number[wanted] += 1
             name = f"{wanted}_{self._last_number[wanted]}"

@@ -100,6 +100,8 @@ class Xmodel:
                 f"it has {len(message.ops):,} operators, and the limit is {MAX_STORED_OPERATORS:,}"
             )
         for op in message.ops:
+            if not graph_name(op.tensor.name):
+                raise ValueError(f"the tensor of '{op.name}' has no name. It is damaged, or is not an xmodel")
             if op.name in self.ops:
                 raise ValueError(f"two operators are named '{op.name}'")
             try:

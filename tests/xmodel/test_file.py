@@ -67,6 +67,14 @@ def test_a_file_of_another_format_is_refused(pattern):
         read_programs(next(needs.data(".").glob(pattern)))
 
 
+def test_a_tensor_without_a_name_is_refused(tmp_path):
+    def unname(model):
+        first(model, "conv2d").tensor.name = ""
+
+    with pytest.raises(InputError, match="has no name"):
+        import_xir(edited(vendor("single_conv_leaky", "quantized"), tmp_path / "net.xmodel", unname))
+
+
 def test_too_many_operators_are_refused(monkeypatch):
     monkeypatch.setattr("dpuflow.xmodel.file.MAX_STORED_OPERATORS", 3)
     with pytest.raises(InputError, match="operators, and the limit is 3"):
