@@ -54,8 +54,8 @@ CASES = {
 }
 
 
-def write_seeded_weights(cfg, path):
-    """He-scaled filters and neutral batch norms, in Darknet's order."""
+def write_seeded_weights(cfg, path, gain=1):
+    """He-scaled filters and batch norms that only multiply by `gain`, in Darknet's order."""
     graph, random = import_model(cfg, stand_in_weights=True).graph, np.random.default_rng(0)
     with path.open("wb") as file:
         np.array([0, 2, 0, 0, 0], "<i4").tofile(file)
@@ -64,7 +64,7 @@ def write_seeded_weights(cfg, path):
                 filters, shape = node.op.out_channels, node.op.weights.values.shape
                 normalized = any(isinstance(user.op, ops.ScaleShift) for user in graph.users[node.name])
                 biases = random.normal(0, 0.1, filters)
-                norm = np.repeat([1, 0, 1] if normalized else [], filters)
+                norm = np.repeat([gain, 0, 1] if normalized else [], filters)
                 weights = random.normal(0, (2 / np.prod(shape[1:])) ** 0.5, np.prod(shape))
                 np.concatenate([biases, norm, weights]).astype("<f4").tofile(file)
 
@@ -76,7 +76,8 @@ def write_deep_model(path, layers):
     head = "[convolutional]\nfilters=6\nsize=1\nactivation=linear\n[yolo]\nanchors=8,8\nnum=1\nclasses=1\n"
     body = conv.format(3) + block * (layers // 3 - 1)
     path.write_text(f"[net]\nwidth=32\nheight=32\nchannels=3\n{body}{head}")
-    write_seeded_weights(path, path.with_name(f"seeded-{layers}.weights"))
+    # With a gain of 1, hundreds of shortcuts overflow float32.
+    write_seeded_weights(path, path.with_name(f"seeded-{layers}.weights"), gain=0.2)
 
 
 def write_inputs(folder):
