@@ -220,7 +220,7 @@ def test_pools_round_and_count_as_onnx_runtime_does(largest, ceil, counts, kerne
         ("y = Pad(w, far)", "too large a constant"),
         ("y = Pad(x, far)", "the limit is"),
         ('y = Pad<mode="wrap">(x, far)', "the limit is"),
-        ("y = Conv<pads=[0,0,0,99999]>(x, x4)", "the limit is 65,536"),
+        ("y = Conv<pads=[0,0,0,1999999]>(x, x4)", "the limit is 1,048,576"),
         ("y = Conv(x, nan)", "NaN or infinity among its weights"),
         ("y = Conv<auto_pad=[1]>(x, x4)", "do not fit"),
         ('y = Einsum<equation="$chw->c">(x)', "a letter for each axis"),
@@ -260,5 +260,5 @@ def test_a_softmax_that_may_be_no_number_is_refused():
 
 
 def test_the_manual_lists_every_operator():
-    manual = (needs.ROOT / "docs/own-model.md").read_text(encoding="utf-8")
+    manual = (needs.ROOT / "docs/onnx-pytorch.md").read_text(encoding="utf-8")
     assert set(CONVERTERS) <= set(re.findall(r"\w+", manual))
