@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from dpuflow.deployment import open_on_board as open_on_board
     from dpuflow.deployment import probe as probe
     from dpuflow.deployment import write_package as write_package
+    from dpuflow.deployment.layers import Comparison as Comparison
+    from dpuflow.deployment.layers import compare as compare
     from dpuflow.errors import CheckFailed as CheckFailed
     from dpuflow.errors import DpuflowError as DpuflowError
     from dpuflow.errors import InputError as InputError
@@ -45,6 +47,7 @@ _EXPORTS = {
     "build.building": ("build_model",),
     "build.checking": ("Budgets", "Check", "check_models"),
     "deployment": ("Access", "Incomplete", "bench", "deploy", "open_on_board", "probe", "write_package"),
+    "deployment.layers": ("Comparison", "compare"),
     "errors": ("CheckFailed", "DpuflowError", "InputError"),
     "evaluation": ("evaluate", "open_model"),
     "model": ("Model", "Preprocessing"),

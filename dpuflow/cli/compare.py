@@ -32,59 +32,36 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Finds the first layer at which a board, or a dump, differs from the exact integers."""
-    from dpuflow.build import open_build
-    from dpuflow.deployment import layers
-    from dpuflow.evaluation.outputs import check_dump_file
-    from dpuflow.folders import write_arrays
-    from dpuflow.images import read_image
+    from dpuflow.deployment.layers import compare
 
-    is_dump, is_local = source.suffix.lower() == ".npz", on == "local"
-    if is_local and (overlay or board or sudo or host_key):
+    if on == "local" and (overlay or board or sudo or host_key):
         raise InputError("--overlay, --board, --sudo and --host-key are for a board; name it with --on")
-    if is_dump and (output or not is_local):
-        raise InputError(f"{source}: a dump is compared as it is; --on and -o need a picture")
-    if is_local and not (is_dump or output):
-        raise InputError("name the board with --on, or write this machine's layers with -o")
-    build = open_build(folder)
-    if output:
-        check_dump_file(output, build)
-    model = layers.with_every_layer(build)
-    if is_dump:
-        _show(layers.compare_dump(model, source), str(source), None, as_json)
-        return
-
-    frame, compared = read_image(source), []
-    tensors = expected = layers.host_tensors(model, frame)
-    if not is_local:
-        with terminal(overlay=overlay, profile=board, sudo=sudo, host_key=host_key) as (access, progress):
-            tensors = layers.board_tensors(build, model, frame, on, access, progress)
-        compared = layers.differences(model, tensors, expected)
-    if output:
-        write_arrays(output, tensors)
-    _show(compared, on, output, as_json)
-
-
-def _show(compared: Sequence["Difference"], subject: str, output: Path | None, as_json: bool) -> None:
-    wrong = [own for own in compared if own.differing]
+    with terminal(overlay=overlay, profile=board, sudo=sudo, host_key=host_key) as (access, progress):
+        found = compare(folder, source, on, output=output, access=access, progress=progress)
+    first = found.first_to_differ
     if as_json:
         print_json(
             {
-                "first_to_differ": asdict(wrong[0]) if wrong else None,
-                "tensors": [asdict(own) for own in compared],
+                "first_to_differ": asdict(first) if first else None,
+                "tensors": [asdict(own) for own in found.tensors],
                 "output": str(output) if output else None,
             }
         )
     else:
-        lines = [_described(own) for own in wrong[:_MOST_LISTED]]
-        if compared:
-            lines.append(
-                f"{len(compared) - len(wrong)} of {len(compared)} tensors equal the host's bit for bit."
-            )
-        if output:
-            lines.append(f"The layers' tensors are in {output}")
-        console().print("\n".join(lines), soft_wrap=True)
-    if wrong:
-        raise CheckFailed(f"{subject} first differs from the host at layer '{wrong[0].layer}'")
+        _show(found.tensors, output)
+    if first:
+        subject = source if on == "local" else on
+        raise CheckFailed(f"{subject} first differs from the host at layer '{first.layer}'")
+
+
+def _show(compared: Sequence["Difference"], output: Path | None) -> None:
+    wrong = [own for own in compared if own.differing]
+    lines = [_described(own) for own in wrong[:_MOST_LISTED]]
+    if compared:
+        lines.append(f"{len(compared) - len(wrong)} of {len(compared)} tensors equal the host's bit for bit.")
+    if output:
+        lines.append(f"The layers' tensors are in {output}")
+    console().print("\n".join(lines), soft_wrap=True)
 
 
 def _described(own: "Difference") -> str:

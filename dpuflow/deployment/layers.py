@@ -9,26 +9,29 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from dpuflow_remote.plan import ARRAYS_FILE, Arrays
 
-from dpuflow.build import Build
+from dpuflow.build import Build, open_build
 from dpuflow.build.compilers import NATIVE, Compiler, compile_for
 from dpuflow.build.contents import npz
 from dpuflow.build.flow import verified
 from dpuflow.build.manifest import COMPILED, MANIFEST
-from dpuflow.deployment.access import Access
+from dpuflow.deployment.access import LOCAL, USUAL_ACCESS, Access
 from dpuflow.deployment.predicting import open_on_board
 from dpuflow.dpu.target import Target
 from dpuflow.dpu.tensor_file import read_inputs, read_outputs
 from dpuflow.engine import Engine
 from dpuflow.errors import InputError
 from dpuflow.evaluation.local import FOR_VIEWING
+from dpuflow.evaluation.outputs import check_dump_file
 from dpuflow.evaluation.running import dpu_edges
+from dpuflow.folders import write_arrays
 from dpuflow.graph import Graph, ops
+from dpuflow.images import read_image
 from dpuflow.importers.xir import import_xir
 from dpuflow.model import Model, RawHead
 from dpuflow.partition import split
 from dpuflow.plan import make_plan
 from dpuflow.plan.local import runnable_model
-from dpuflow.progress import Progress, step
+from dpuflow.progress import Progress, silent, step
 
 PREPROCESSING = "pre-processing"
 
@@ -46,7 +49,47 @@ class Difference:
     first_index: tuple[int, ...] | None
 
 
-def with_every_layer(build: Build) -> Model:
+@dataclass(frozen=True)
+class Comparison:
+    tensors: tuple[Difference, ...]
+    """In running order. There are none if only the host's layers were written."""
+
+    @property
+    def first_to_differ(self) -> Difference | None:
+        return next((own for own in self.tensors if own.differing), None)
+
+
+def compare(
+    build: Build | str | Path,
+    source: str | Path,
+    on: str = LOCAL,
+    *,
+    output: str | Path | None = None,
+    access: Access = USUAL_ACCESS,
+    progress: Progress = silent,
+) -> Comparison:
+    """`source` is a picture to run `on` a board, or an .npz dump. A difference raises nothing."""
+    source = Path(source)
+    is_dump = source.suffix.lower() == ".npz"
+    if is_dump and (output or on != LOCAL):
+        raise InputError(f"{source}: a dump is compared as it is; --on and -o need a picture")
+    if on == LOCAL and not (is_dump or output):
+        raise InputError("name the board with --on, or write this machine's layers with -o")
+    build = build if isinstance(build, Build) else open_build(build)
+    if output:
+        check_dump_file(Path(output), build)
+    model = _with_every_layer(build)
+    if is_dump:
+        return _compare_dump(model, source)
+    frame = read_image(source)
+    expected = _host_tensors(model, frame)
+    found = {} if on == LOCAL else _board_tensors(build, model, frame, on, access, progress)
+    if output:
+        write_arrays(Path(output), found or expected)
+    return _comparison(model, found, expected)
+
+
+def _with_every_layer(build: Build) -> Model:
     """The build's first network, with the result of each layer on the DPU as one more output."""
     if not build.manifest.target:
         raise InputError(f"{build.folder}: is not for a DPU, and only a DPU's layers are known bit for bit")
@@ -56,12 +99,12 @@ def with_every_layer(build: Build) -> Model:
     return Model(graph, build.manifest.preprocessing, RawHead())
 
 
-def host_tensors(model: Model, frame: np.ndarray) -> Arrays:
+def _host_tensors(model: Model, frame: np.ndarray) -> Arrays:
     host = runnable_model(model).interpreter(FOR_VIEWING)
     return dpu_edges(host.plan, host.trace, frame)
 
 
-def board_tensors(
+def _board_tensors(
     build: Build, model: Model, frame: np.ndarray, on: str, access: Access, progress: Progress
 ) -> Arrays:
     with TemporaryDirectory(prefix="dpuflow-") as scratch:
@@ -70,22 +113,18 @@ def board_tensors(
             return dpu_edges(board.plan, board.trace, frame)
 
 
-def compare_dump(model: Model, path: Path) -> list[Difference]:
+def _compare_dump(model: Model, path: Path) -> Comparison:
     """Each subgraph is computed from the dump's own inputs. The dump may hold any of the layers."""
     subgraphs = _subgraphs(model.graph)
     inputs = read_inputs(path, [tensor for own in subgraphs for tensor in own.inputs])
     found = read_outputs(path, [own.tensors[name] for own in subgraphs for name in own.outputs])
     expected = {name: values for own in subgraphs for name, values in Engine(own)(inputs).items()}
-    return differences(model, *({f"out/{n}": own[n] for n in found} for own in (found, expected)))
+    return _comparison(model, *({f"out/{n}": own[n] for n in found} for own in (found, expected)))
 
 
-def differences(model: Model, found: Mapping[str, np.ndarray], expected: Arrays) -> list[Difference]:
-    """One for each tensor of `found`, in running order."""
-    return [
-        _difference(layer, key, found[key], expected[key])
-        for key, layer in _in_running_order(model.graph)
-        if key in found
-    ]
+def _comparison(model: Model, found: Mapping[str, np.ndarray], expected: Arrays) -> Comparison:
+    present = ((key, layer) for key, layer in _in_running_order(model.graph) if key in found)
+    return Comparison(tuple(_difference(layer, key, found[key], expected[key]) for key, layer in present))
 
 
 def _subgraphs(graph: Graph) -> Sequence[Graph]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dpuflow import build_model
+from dpuflow import build_model, compare
 from tests import needs
 from tests.user_reports.networks import raw_recipe, resnet18
 
@@ -127,3 +127,11 @@ def test_options_that_would_compare_nothing_or_lose_a_file_are_refused(cli, resn
         outcome = cli("compare", *arguments)
         assert (outcome.status, cause in outcome.stderr) == (2, True), outcome.stderr
     assert Path("mine.npz").read_bytes() == picture.read_bytes()
+
+
+def test_python_gets_the_first_difference_and_no_error(resnet, picture):
+    assert compare(str(resnet), str(picture), output="host.npz").tensors == ()
+    assert compare(resnet, "host.npz").first_to_differ is None
+    dump = dict(np.load("host.npz"))
+    np.savez("other.npz", **dump | {VICTIM: ~dump[VICTIM]})
+    assert compare(resnet, "other.npz").first_to_differ.key == VICTIM
