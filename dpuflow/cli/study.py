@@ -37,15 +37,16 @@ def command(
         done = run_study(study, output, jobs=jobs, scheduler=scheduler, access=access, progress=progress)
     if as_json:
         cells = [cell.model_dump(mode="json") for cell in done.cells]
-        print_json(
-            {"folder": str(done.folder), "work": done.work, "report": described(done.report), "cells": cells}
-        )
+        places = {"folder": str(done.folder), "earlier": done.earlier and str(done.earlier)}
+        print_json(places | {"work": done.work, "report": described(done.report), "cells": cells})
     else:
         work = ", ".join(f"{kind} {count}" for kind, count in done.work.items())
         print(
             f"{len(done.cells) - len(done.failed)} of {len(done.cells)} cells done. New in this run: {work}."
         )
         print(f"Wrote {done.report.html}, {done.report.csv.name} and {done.report.markdown.name}")
+        if done.earlier:
+            print(f"The last run had other results, which are kept. `dpuflow report` takes {done.earlier}")
     if done.failed:
         causes = Counter((cell.model, cell.board, cell.cause) for cell in done.failed)
         lines = [

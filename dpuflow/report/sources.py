@@ -58,9 +58,9 @@ def gather(sources: Sequence[Source], images: Path | None, progress: Progress) -
         elif isinstance(source, Build):
             builds.append(source)
         elif (path := Path(source)).is_dir() and (path / study_record.FILE).is_file():
+            _add_study(material, path / study_record.FILE, progress)
+        elif path.name == study_record.FILE or path.match(study_record.EARLIER):
             _add_study(material, path, progress)
-        elif path.name == study_record.FILE:
-            _add_study(material, path.parent, progress)
         elif path.name == MANIFEST or (path / MANIFEST).exists():
             builds.append(open_build(path if path.is_dir() else path.parent))
         else:
@@ -141,8 +141,8 @@ def _add_builds(material: Material, builds: list[Build], benchmarked: set[str], 
             )
 
 
-def _add_study(material: Material, folder: Path, progress: Progress) -> None:
-    record = read_study_record(folder / study_record.FILE)
+def _add_study(material: Material, path: Path, progress: Progress) -> None:
+    record, folder = read_study_record(path), path.parent
     material.name = ", ".join(filter(None, (material.name, record.name)))
     material.missing += [cell for cell in record.cells if cell.result is None]
     files = list({cell.result: None for cell in record.cells if cell.result})

@@ -9,6 +9,8 @@ from dpuflow.results import Many, Record
 from dpuflow.settings import check_size, read_versioned, validated
 
 FILE = "study.json"
+EARLIER = "study-earlier-*.json"
+"""Beside FILE, the record of a run whose results a later run no longer lists."""
 FORMAT = "dpuflow-study"
 VERSION = 1
 MOST_CELLS = 10_000

@@ -13,6 +13,7 @@ from dpuflow.report.writing import report_files
 from dpuflow.study.cells import Cells
 from dpuflow.study.digests import Digests
 from dpuflow.study.format import find_study
+from dpuflow.study.history import drop_if_repeated, keep_last_record
 from dpuflow.study.lab import Lab
 from dpuflow.study.matrix import read_matrix
 from dpuflow.study.store import open_store, save
@@ -28,6 +29,8 @@ class Study:
     work: dict[str, int]
     """How many builds, evaluations and benchmarks this run started. The rest were in the folder."""
     report: Report
+    earlier: Path | None = None
+    """The last run's record, if it has results that this run does not list. `write_report` takes it."""
 
     @property
     def failed(self) -> list[CellRecord]:
@@ -50,6 +53,7 @@ def run_study(
         raise InputError(f"jobs is at least 1, not {jobs}")
     report_files(folder / REPORT)
     with open_store(folder) as store:
+        earlier = keep_last_record(folder)
         digests, lab = Digests(), Lab(access, progress)
         workers = _workers(scheduler, jobs, digests)
         cells = Cells(matrix.cells, store, digests, workers, lab)
@@ -67,8 +71,9 @@ def run_study(
         finally:
             cells.scheduler.close(stop)
             record()
+            earlier = earlier and drop_if_repeated(earlier, cells.records.values())
         report = write_report(folder, folder / REPORT, progress=progress)
-    return Study(folder, tuple(cells.records.values()), cells.work, report)
+    return Study(folder, tuple(cells.records.values()), cells.work, report, earlier)
 
 
 def _workers(scheduler: str | None, jobs: int | None, digests: Digests) -> Workers:

@@ -243,3 +243,20 @@ def test_a_board_that_is_off_is_not_waited_for_in_every_cell(bench, in_process, 
     study = run_study(bench.study(settings), bench.output)
     assert len(calls) == 3
     assert [cell.cause for cell in study.failed] == ["cannot log in to 127.0.0.1, port 22: timed out"] * 8
+
+
+def test_an_upgrade_keeps_the_measurements_of_a_board_that_is_gone(cli, bench, in_process, monkeypatch):
+    study = bench.study('boards = [{ board = "cpu", on = "local" }]')
+    monkeypatch.setattr("dpuflow.study.lab.bench", lambda *arguments, **options: result())
+    measured, files = rows(run_study(study, bench.output).report.csv), bench.finished()
+    assert run_study(study, bench.output).earlier is None and not list(bench.output.glob("study-*"))
+
+    def gone(*arguments, **options):
+        raise DpuflowError("no answer")
+
+    monkeypatch.setattr("dpuflow.study.digests.version", lambda name: "99")
+    monkeypatch.setattr("dpuflow.study.lab.bench", gone)
+    said = [cli("study", study, "-o", bench.output).stdout for _ in range(2)]
+    (earlier,) = bench.output.glob("study-earlier-*.json")
+    assert earlier.name in said[0] and files.items() < bench.finished().items()
+    assert rows(write_report(earlier, "before.html").csv) == measured
