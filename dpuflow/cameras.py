@@ -108,7 +108,8 @@ def _distortion(entries: dict[str, Any]) -> np.ndarray | None:
 
 def _size(entries: dict[str, Any]) -> tuple[int, int] | None:
     pairs = [[float(entries[w]), float(entries[h])] for w, h in _SIZE_KEYS if w in entries and h in entries]
-    sides = pairs[0] if pairs else _numbers(entries, _SIDES_KEYS)
+    listed = tuple(key for key in _SIDES_KEYS if isinstance(_data(entries.get(key)), list))
+    sides = pairs[0] if pairs else _numbers(entries, listed)
     if sides is None:
         return None
     if len(sides) != 2 or not 1 <= min(sides) <= max(sides) <= 16384:
@@ -116,11 +117,16 @@ def _size(entries: dict[str, Any]) -> tuple[int, int] | None:
     return int(sides[0]), int(sides[1])
 
 
+def _data(value: Any) -> Any:
+    """OpenCV and ROS wrap a matrix's numbers."""
+    return value.get("data") if isinstance(value, dict) else value
+
+
 def _numbers(entries: dict[str, Any], keys: tuple[str, ...]) -> np.ndarray | None:
     key = next((key for key in keys if key in entries), None)
     if key is None:
         return None
-    given = entries[key].get("data") if isinstance(entries[key], dict) else entries[key]
+    given = _data(entries[key])
     # YAML's references can make a short file a list of any length, so rows are measured before they are read.
     rows = [row if isinstance(row, list) else [row] for row in given] if isinstance(given, list) else None
     if rows is None or sum(map(len, rows)) > max(_DISTORTION_LENGTHS):

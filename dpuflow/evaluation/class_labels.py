@@ -13,7 +13,8 @@ from dpuflow.images import IMAGE_SUFFIXES, find_images
 from dpuflow.settings import check_size, read_text
 
 _PICTURE = rf".+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
-_CLASS_COLUMNS = ("label", "labels", "class", "class_name", "category", "choice", "target")
+_CLASS_COLUMNS = (("label", "class", "category"), ("labels", "class_name", "choice", "target"))
+"""The second kind counts only where there is none of the first, as a name often stands beside a number."""
 _LONGEST_LINE = 4096
 
 
@@ -70,7 +71,8 @@ def _lines(labels: Path) -> list[tuple[str, str]]:
 
 def _classes_in(cells: list[str], pictures: list[str], header: list[str]) -> list[str]:
     columns = [(title, cell) for title, cell in zip(header, cells, strict=False) if cell not in pictures]
-    titled = [cell for title, cell in columns if title.lower() in _CLASS_COLUMNS]
+    usual, other = ([cell for title, cell in columns if title.lower() in own] for own in _CLASS_COLUMNS)
+    titled = usual or other
     if not titled and len(columns) > 1 and all(title and cell in ("0", "1") for title, cell in columns):
         return [title for title, cell in columns if cell == "1"]  # Roboflow has a column for each class.
     # A column of whole numbers that has been through pandas may end in .0

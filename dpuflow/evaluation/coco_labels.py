@@ -91,10 +91,11 @@ def _check_boxes(entries: list[tuple[_Image, list[_Annotation]]], path: Path) ->
     for image, own in entries:
         width, height = image.width or 0, image.height or 0
         for x, y, w, h in (entry.bbox for entry in own):
-            if not (x <= w <= width + 1 and y <= h <= height + 1):
+            if not (-1 <= x <= w <= width + 1 and -1 <= y <= h <= height + 1):
                 return
-            outside += x + w > 1.1 * width or y + h > 1.1 * height
-    if outside > sum(len(own) for _, own in entries) / 10:
+            # A large object may well overhang, but seldom with most of its box.
+            outside += min(w, width - x) * min(h, height - y) < w * h / 2
+    if outside > sum(len(own) for _, own in entries) / 50:
         raise InputError(
             f"{path}: its boxes fit their pictures only as two corners. "
             "COCO's are left, top, width and height."

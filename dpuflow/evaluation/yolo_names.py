@@ -14,6 +14,7 @@ from dpuflow.settings import check_size, read_bytes, read_names, read_text
 NAMES_FILE = "classes.txt"
 MAX_YAML_BYTES = 2**20
 _OTHER_LISTS = (".names", ".labels")
+_SPLIT = re.compile(r"(train|training|val|valid|validation|test|testing)(?![a-z])", re.IGNORECASE)
 YAML_SUFFIXES = (".yaml", ".yml")
 
 
@@ -53,7 +54,8 @@ def find_names(files: Iterable[Path], labels: Path) -> Names | None:
     That is the folder above `labels`, or the one above that for `valid/labels` and `labels/val`.
     """
     whole = labels.resolve()
-    above = whole.parents[: 2 if "labels" in whole.parts[-2:] else 1]
+    is_split = whole.parent.name == "labels" or (whole.name == "labels" and _SPLIT.match(whole.parent.name))
+    above = whole.parents[: 2 if is_split else 1]
     listed_in = cache(_listed_in)
     found = []
     for folder in sorted({file.parent for file in files}):

@@ -191,6 +191,7 @@ def test_a_broken_data_yaml_is_refused(text, cause):
         "0;b.PNG;\n2;a.jpg;",
         "filename, person, traffic light\na.jpg, 0, 1\nb.PNG, 1, 0",
         "annotator,choice,image\n1,traffic light,/data/upload/1/0b1c2d3e-a.jpg\n1,person,b.PNG",
+        "file,label,class_name\na.jpg,2,traffic light\nb.PNG,0,person",
         ",file,target\n0,a.jpg,2.0\n1,b.PNG,0.0",
         "id\tfile\tClass\n7\ta.jpg\t2\n8\tb.PNG\t0",
     ],
@@ -293,6 +294,11 @@ def test_yolo_numbers_follow_the_names_where_each_tool_keeps_them(labels, text, 
     assert labels_of(read(labels)) == {"a": [2], "b": []}
 
 
+def test_names_outside_a_data_set_are_not_its_own():
+    write({"mine/labels/a.txt": "0" + BOX, "other.yaml": ORDER_YAML})
+    assert labels_of(read("mine/labels")) == {"a": [0], "b": []}
+
+
 def test_lists_of_names_that_disagree_are_refused():
     write({"labels/1/a.txt": "0" + BOX, "labels/1/classes.txt": ORDER})
     write({"labels/2/b.txt": "0" + BOX, "labels/2/classes.txt": "person"})
@@ -348,7 +354,14 @@ def test_roboflows_parent_category_may_share_a_name():
 
 
 @pytest.mark.parametrize(
-    ("box", "is_sound"), [([60, 10, 90, 40], False), ([5, 10, 90, 40], True), ([90, 10, 30, 9], True)]
+    ("box", "is_sound"),
+    [
+        ([60, 10, 90, 40], False),
+        ([5, 10, 90, 40], True),
+        ([90, 10, 30, 9], True),
+        ([25, 20, 95, 90], True),
+        ([-10, 60, 50, 95], True),
+    ],
 )
 def test_corners_in_the_place_of_sizes_are_refused(box, is_sound):
     document = json.loads(SOUND["val.json"].replace(": 8", ": 100"))

@@ -83,3 +83,9 @@ def test_files_that_would_crash_or_mislead_are_refused(name, tmp_path):
     (tmp_path / "a.yml").write_text(HOSTILE[name][0])
     with pytest.raises(InputError, match=HOSTILE[name][1]):
         read_camera(tmp_path / "a.yml")
+
+
+@pytest.mark.parametrize("line", ["resolution: HD720", "image_size: {width: 128, height: 96}"])
+def test_a_size_that_is_no_list_is_passed_over(line, tmp_path):
+    (tmp_path / "a.yaml").write_text(f"K: {MATRIX.tolist()}\n{line}")
+    assert read_camera(tmp_path / "a.yaml").size is None
