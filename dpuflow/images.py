@@ -1,6 +1,7 @@
 """Finds and reads the user's pictures."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -9,6 +10,7 @@ from typing import overload
 
 import cv2
 import numpy as np
+import simplejpeg
 from dpuflow_remote import RunError, plan
 from dpuflow_remote.pictures import read_picture
 from dpuflow_remote.preprocess import Preprocessor
@@ -37,6 +39,10 @@ MAX_PICTURE_BYTES = 2**30
 MAX_PIXELS = 2**28
 MAX_SIDE = 65_500
 """As in a JPEG file."""
+_LOST_PIXELS = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST|Unsupported marker|two SO")
+"""In libjpeg's words. It also complains of spare bytes, which many cameras write."""
+_DEEP_SUFFIXES = (".png", ".tif", ".tiff")
+_PICTURES_TRIED = 32
 _HEADER_READERS = (
     JpegImagePlugin.JpegImageFile,
     PngImagePlugin.PngImageFile,
@@ -101,9 +107,42 @@ def read_image(path: Path) -> np.ndarray:
     """8-bit BGR, upright."""
     check_picture(path)
     try:
-        return read_picture(path)
+        picture = read_picture(path)
     except RunError as error:
         raise InputError(str(error)) from error
+    _check_jpeg_data(path)
+    return picture
+
+
+def _check_jpeg_data(path: Path) -> None:
+    """OpenCV fills in what a corrupt file has lost. The smallest grey copy is the quickest to decode."""
+    try:
+        simplejpeg.decode_jpeg(path.read_bytes(), "gray", min_height=1, min_width=1, strict=True)
+    except ValueError as error:
+        if _LOST_PIXELS.search(str(error)):
+            raise InputError(f"{path}: is damaged ({error})") from error
+
+
+def check_brightness(paths: Sequence[Path]) -> None:
+    """Refuses a camera's 12 bits, stored in 16. One such picture among others is only a dark one."""
+    tried = paths[:: len(paths) // _PICTURES_TRIED + 1]
+    if tried and all(map(_leaves_high_bits_empty, tried)):
+        raise InputError(
+            f"{tried[0]}: has 16 bits and uses at most 12 of them, so it would be read as black. "
+            "Scale the pictures to 8 bits, or to all 16"
+        )
+
+
+def _leaves_high_bits_empty(path: Path) -> bool:
+    """A dark 8-bit picture that was widened holds multiples of 256 or of 257."""
+    if path.suffix.lower() not in _DEEP_SUFFIXES:
+        return False
+    check_picture(path)
+    with suppress(OSError, cv2.error):  # Reading the picture names what is wrong with it.
+        values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+        if values is not None and values.dtype == np.uint16 and values.max() < 4096:
+            return bool((values % 256).any() and (values % 257).any())
+    return False
 
 
 def write_image(path: Path, pixels: np.ndarray) -> None:

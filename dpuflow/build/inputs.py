@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dpuflow.errors import InputError
-from dpuflow.images import Samples, find_images
+from dpuflow.images import Samples, check_brightness, find_images
 from dpuflow.model import HEADS, AaeHead, Arrays, DetectorHead, Model, PvnetHead
 from dpuflow.plan import check_model
 from dpuflow.progress import Progress
@@ -68,7 +68,10 @@ def own_images(recipe: Recipe | None, calib: str | Path | Images | None) -> Imag
     if isinstance(calib, Images):
         return calib
     folder = calib or (recipe.calibration.folder if recipe else None)
-    return Images(find_images(Path(folder))) if folder else None
+    if not folder:
+        return None
+    check_brightness(paths := find_images(Path(folder)))
+    return Images(paths)
 
 
 def listed_images(recipe: Recipe | None, model: Model, progress: Progress) -> Images:

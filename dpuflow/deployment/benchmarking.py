@@ -20,7 +20,7 @@ from dpuflow.evaluation.accuracy import FOR_SCORING
 from dpuflow.evaluation.outputs import check_detections_file
 from dpuflow.evaluation.tasks import task_of
 from dpuflow.folders import check_replaceable_file, writing
-from dpuflow.progress import Progress, silent, step
+from dpuflow.progress import Progress, silent
 from dpuflow.results import FORMAT, Problem, Result
 
 MOST_STREAMS = 64
@@ -76,8 +76,7 @@ def bench(
         recording = Recording(build, plan, on, pictures, list(dict.fromkeys(streams)), thresholds)
         problem = _record(recording, threads, access, progress)
         try:
-            with step(progress if labels and not problem else silent, "Scoring"):
-                result = result_of(recording, problem, access.max_performance)
+            result = result_of(recording, problem, access.max_performance, silent if problem else progress)
         except KeyboardInterrupt:  # The times stand without their score.
             recording.predictions.clear()
             result = result_of(recording, problem := _INTERRUPTED, access.max_performance)

@@ -16,7 +16,7 @@ from dpuflow.deployment.package import offered
 from dpuflow.errors import InputError
 from dpuflow.evaluation.dataset import Dataset
 from dpuflow.evaluation.tasks import read_labels
-from dpuflow.images import find_images
+from dpuflow.images import check_brightness, find_images
 from dpuflow.progress import Progress, counted, silent, step
 from dpuflow.results import DataSet
 
@@ -74,4 +74,5 @@ def read_images(
         return Images(Path(folder or paths[0].parent).resolve().name, paths, dataset, progress)
     if not folder:
         raise InputError("say which pictures to run, with --images")
-    return Images(Path(folder).resolve().name, find_images(Path(folder)), None, progress)
+    check_brightness(paths := find_images(Path(folder)))
+    return Images(Path(folder).resolve().name, paths, None, progress)

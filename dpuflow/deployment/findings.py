@@ -8,13 +8,16 @@ from dpuflow.deployment.recording import Recording
 from dpuflow.errors import InputError
 from dpuflow.evaluation.tasks import score
 from dpuflow.images import read_image
+from dpuflow.progress import Progress, silent
 from dpuflow.results import Accuracy, Kind, Problem, Result, Run, System
 from dpuflow.results.estimates import assumed_dpu, with_estimated_dpu
 from dpuflow.results.machines import other_machine
 from dpuflow.results.making import accuracy_record, new_result, notes_that_hold
 
 
-def result_of(recording: Recording, problem: Problem | None, max_performance: bool) -> Result:
+def result_of(
+    recording: Recording, problem: Problem | None, max_performance: bool, progress: Progress = silent
+) -> Result:
     system = _system(recording, max_performance)
     kind: Kind = "simulated" if system.virtual or recording.engine == "exact" else "measured"
     runs = _runs(recording, kind)
@@ -25,7 +28,7 @@ def result_of(recording: Recording, problem: Problem | None, max_performance: bo
         engine=recording.engine,
         system=system,
         runs=runs,
-        accuracy=_accuracy(recording, kind),
+        accuracy=_accuracy(recording, kind, progress),
         notes=_notes(recording, system, runs),
         problem=problem,
     )
@@ -42,15 +45,14 @@ def _runs(recording: Recording, kind: Kind) -> list[Run]:
     return [run for own in recording.streams if (run := with_estimated_dpu(runs[0], exact, summary, own))]
 
 
-def _accuracy(recording: Recording, kind: Kind) -> Accuracy | None:
+def _accuracy(recording: Recording, kind: Kind, progress: Progress) -> Accuracy | None:
     if not (scored := recording.scored()):
         return None
     dataset, sizes, predictions = scored
     if all(truth.crowd for picture in dataset.pictures for truth in picture.truths):
         return None
-    return accuracy_record(
-        recording.plan, score(recording.plan, dataset, sizes, predictions), len(sizes), kind
-    )
+    scores = score(recording.plan, dataset, sizes, predictions, progress)
+    return accuracy_record(recording.plan, scores, len(sizes), kind)
 
 
 def _system(recording: Recording, max_performance: bool) -> System:

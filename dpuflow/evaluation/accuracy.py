@@ -60,8 +60,7 @@ def evaluate(
     with step(progress, "Reading the labels"):
         dataset = labels if isinstance(labels, Dataset) else read_labels(Path(labels), folder, plan)
     sizes, predictions = _predict(runnables, dataset, thresholds, progress)
-    with step(progress, "Comparing with the labels"):
-        scores = [score(plan, dataset, sizes, own) for own in predictions]
+    scores = [score(plan, dataset, sizes, own, progress) for own in predictions]
     return Evaluation(task_of(plan), dataset, predictions[0], scores[0], scores[1] if scores[1:] else None)
 
 

@@ -17,6 +17,7 @@ from dpuflow.evaluation.metrics import Scores, Size
 from dpuflow.evaluation.pairing import pair_files
 from dpuflow.images import check_picture, find_images, visible_files
 from dpuflow.overlap import overlap_of, pixel_counts
+from dpuflow.progress import Progress, silent
 
 _WHITE = 255
 
@@ -131,7 +132,11 @@ def with_counts(plan: Plan, dataset: Dataset, picture: Picture, prediction: Pred
 
 
 def score_label_maps(
-    plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]
+    plan: Plan,
+    dataset: Dataset,
+    sizes: Sequence[Size],
+    predictions: Sequence[Prediction],
+    progress: Progress = silent,
 ) -> Scores:
     pairs = zip(dataset.pictures, predictions, strict=True)
     counts = np.sum([with_counts(plan, dataset, *pair).outputs["counts"] for pair in pairs], axis=0)

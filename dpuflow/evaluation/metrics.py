@@ -11,13 +11,18 @@ from dpuflow_remote.plan import Plan
 from dpuflow.evaluation.coco_masks import predicted_masks
 from dpuflow.evaluation.dataset import Dataset, Picture
 from dpuflow.evaluation.precision import Shapes, Verdicts, matched, precisions
+from dpuflow.progress import Progress, counted, silent
 
 Scores = dict[str, Any]
 Size = tuple[int, int]
 
 
 def score_classes(
-    plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]
+    plan: Plan,
+    dataset: Dataset,
+    sizes: Sequence[Size],
+    predictions: Sequence[Prediction],
+    progress: Progress = silent,
 ) -> Scores:
     pairs = list(zip(dataset.pictures, predictions, strict=True))
     hits = {k: [picture.truths[0].label in found.labels[:k] for picture, found in pairs] for k in (1, 5)}
@@ -29,6 +34,7 @@ def score_boxes(
     dataset: Dataset,
     sizes: Sequence[Size],
     predictions: Sequence[Prediction],
+    progress: Progress = silent,
     masks: bool = False,
 ) -> Scores:
     counts = Counter(
@@ -39,7 +45,10 @@ def score_boxes(
         zip(dataset.pictures, sizes, predictions, strict=True),
         key=lambda own: (isinstance(own[0].id, str), own[0].id),
     )
-    verdicts = [_judged(*own, dataset.relative, masks) for own in ranked]
+    task = f"Comparing the {'masks' if masks else 'boxes'} with the labels"
+    verdicts = [
+        _judged(*own, dataset.relative, masks) for own in counted(progress, task, ranked, len(ranked))
+    ]
     precision = precisions(verdicts, dict(sorted(counts.items())))
     by_class = {plan.classes[label]: _points(precision[..., k]) for k, label in enumerate(sorted(counts))}
     return {
@@ -51,9 +60,15 @@ def score_boxes(
 
 
 def score_masks(
-    plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]
+    plan: Plan,
+    dataset: Dataset,
+    sizes: Sequence[Size],
+    predictions: Sequence[Prediction],
+    progress: Progress = silent,
 ) -> Scores:
-    of_boxes, of_masks = (score_boxes(plan, dataset, sizes, predictions, masks) for masks in (False, True))
+    of_boxes, of_masks = (
+        score_boxes(plan, dataset, sizes, predictions, progress, masks) for masks in (False, True)
+    )
     return {f"mask_{key}": own for key, own in of_masks.items()} | of_boxes
 
 

@@ -15,6 +15,7 @@ from dpuflow.evaluation.metrics import Scores, Size
 from dpuflow.images import MAX_PICTURE_BYTES, check_picture
 from dpuflow.pose.errors import Errors, Judge
 from dpuflow.pose.mesh import read_mesh
+from dpuflow.progress import Progress, counted, silent
 from dpuflow.settings import read_bytes
 
 
@@ -39,12 +40,17 @@ RECALLS = {
 
 
 def score_poses(
-    plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]
+    plan: Plan,
+    dataset: Dataset,
+    sizes: Sequence[Size],
+    predictions: Sequence[Prediction],
+    progress: Progress = silent,
 ) -> Scores:
     """As in BOP's localisation task, a picture with n objects of a class gets its n best estimates."""
     judges = {label: Judge(read_mesh(own.mesh, "mm")) for label, own in dataset.objects.items()}
     hits: dict[int, list[list[bool]]] = defaultdict(list)
-    for picture, size, found in zip(dataset.pictures, sizes, predictions, strict=True):
+    each = zip(dataset.pictures, sizes, predictions, strict=True)
+    for picture, size, found in counted(progress, "Comparing the poses with the labels", each, len(sizes)):
         depth, matrix = _depth(picture, size), np.asarray(picture.camera and picture.camera.matrix)
         for label in {truth.label for truth in picture.truths if not truth.crowd}:
             truths = [np.array(own.pose) for own in picture.truths if own.label == label and not own.crowd]

@@ -25,8 +25,6 @@ from dpuflow.progress import Progress, counted, silent
 from dpuflow.threads import spread
 
 RECORD_VERSION = 1
-_WHOLE_VIDEO = 0.9
-"""The share of its stated frames that a sound video gives at least."""
 
 
 def run_sources(
@@ -122,11 +120,8 @@ class _Run:
                 video.write(drawn)
                 entries.append({"input": str(source.path), "file": file, "frame": number, **entry})
                 self.progress(source.path.name, number + 1, max(number + 1, video.length))
-        if len(entries) < _WHOLE_VIDEO * video.length:
-            self.notes.append(
-                f"{source.path} gives {len(entries)} frames, and is long enough for {video.length}. "
-                "It is damaged, or its sound outlasts its picture."
-            )
+        if video.is_damaged():
+            self.notes.append(f"{source.path} is damaged, and gives {len(entries)} frames.")
         return entries
 
     def _frame(self, path: Path, predict: Predict, frame: np.ndarray) -> tuple[np.ndarray, Entry]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dpuflow.errors import InputError
 from dpuflow.evaluation.classes import listed
 from dpuflow.evaluation.videos import VIDEO_SUFFIXES
-from dpuflow.images import find_images, pictures_among, visible_files
+from dpuflow.images import check_brightness, find_images, pictures_among, visible_files
 
 _UNREAD_PICTURES = (".avif", ".gif", ".heic", ".heif", ".jp2", ".jxl")
 _LONGEST_NAME = 200
@@ -42,6 +42,7 @@ def find_sources(inputs: Sequence[Path], output: Path, notes: list[str]) -> list
                 name = f"{stem}-{next(numbers[stem.casefold()])}"
             taken.add(name.casefold())
             sources.append(Source(path, name))
+    check_brightness([source.path for source in sources])
     return sources
 
 

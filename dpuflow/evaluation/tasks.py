@@ -13,12 +13,14 @@ from dpuflow.errors import InputError
 from dpuflow.evaluation import bop, label_maps, labels, metrics, poses
 from dpuflow.evaluation.dataset import Dataset, Picture
 from dpuflow.evaluation.metrics import Scores, Size
+from dpuflow.images import check_brightness
+from dpuflow.progress import Progress, silent
 
 
 class Task(NamedTuple):
     read: Callable[[Path, Path | None, Plan], Dataset]
     """Takes --labels and --images."""
-    score: Callable[[Plan, Dataset, Sequence[Size], Sequence[Prediction]], Scores]
+    score: Callable[[Plan, Dataset, Sequence[Size], Sequence[Prediction], Progress], Scores]
     titles: dict[str, str]
     """Of the scores in points. The first is the headline, and `<headline>_by_class` breaks it down."""
     results: Callable[[Dataset, Sequence[Prediction]], str] | None = None
@@ -77,6 +79,7 @@ def read_labels(path: Path, images: Path | None, plan: Plan) -> Dataset:
     dataset = task.read(path, images, plan)
     if not any(not truth.crowd for picture in dataset.pictures for truth in picture.truths):
         raise InputError(f"{path}: has no object of the model's classes in these pictures")
+    check_brightness([picture.path for picture in dataset.pictures])
     return dataset
 
 
@@ -85,6 +88,12 @@ def condensed(plan: Plan, dataset: Dataset, picture: Picture, prediction: Predic
     return condense(plan, dataset, picture, prediction) if condense else prediction
 
 
-def score(plan: Plan, dataset: Dataset, sizes: Sequence[Size], predictions: Sequence[Prediction]) -> Scores:
+def score(
+    plan: Plan,
+    dataset: Dataset,
+    sizes: Sequence[Size],
+    predictions: Sequence[Prediction],
+    progress: Progress = silent,
+) -> Scores:
     """There is one (width, height) and one prediction for each of the data set's pictures."""
-    return task_of(plan).score(plan, dataset, sizes, predictions)
+    return task_of(plan).score(plan, dataset, sizes, predictions, progress)

@@ -1,6 +1,7 @@
 """Reads a video's frames, and writes its annotated copy."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,12 @@ VIDEO_SUFFIXES = frozenset(
 _MOST_BAD_FRAMES = 1000
 """In a row. OpenCV gives the same answer for a damaged frame as for the end."""
 _USUAL_RATE = 25
+_COUNT_THEIR_FRAMES = (".3gp", ".avi", ".m4v", ".mov", ".mp4")
+"""For the others OpenCV multiplies the rate by the duration, which may be that of the sound."""
+_WHOLE_VIDEO = 0.9
+"""The share of its counted frames that an undamaged video gives at least."""
+_MATROSKA_SIZE = re.compile(rb"(?s)\x1a\x45\xdf\xa3.*?\x18\x53\x80\x67\x01\0(.{6})")
+"""The bytes that an MKV or WebM file says are to follow, unless it was written as a stream."""
 
 
 class Video:
@@ -29,18 +36,30 @@ class Video:
         """In frames, as the file states it. Some formats only let it be estimated."""
         rate = self._capture.get(cv2.CAP_PROP_FPS)
         self._rate = round(rate, 2) if 0.01 <= rate <= 600 else _USUAL_RATE
+        self._given = self._skipped = 0
 
     def frames(self) -> Iterator[np.ndarray]:
         """Upright. Those that cannot be decoded are passed over."""
-        failures, is_empty = 0, True
+        failures = 0
         while failures < _MOST_BAD_FRAMES:
             is_read, frame = self._capture.read()
-            failures = 0 if is_read else failures + 1
             if is_read:
-                is_empty = False
+                self._given += 1
+                self._skipped += failures
                 yield frame
-        if is_empty:
+            failures = 0 if is_read else failures + 1
+        if not self._given:
             raise InputError(f"{self.path}: not a video, or a damaged one, or in a codec that OpenCV lacks")
+
+    def is_damaged(self) -> bool:
+        """Known once all frames have been read."""
+        if self._skipped:
+            return True
+        if self.path.suffix.lower() in _COUNT_THEIR_FRAMES:
+            return self._given < _WHOLE_VIDEO * self.length
+        with self.path.open("rb") as file:
+            stated = _MATROSKA_SIZE.match(file.read(128))
+        return bool(stated and int.from_bytes(stated[1]) > self.path.stat().st_size)
 
     def write(self, frame: np.ndarray) -> None:
         codec, size = cv2.VideoWriter.fourcc(*"mp4v"), (frame.shape[1], frame.shape[0])

@@ -27,11 +27,6 @@ def read_picture(path: Path) -> np.ndarray:
     if header and int(header.group(1)) not in (255, 65535):
         # Cameras of 10 and 12 bits write these, and OpenCV does not look at the header's white.
         return cv2.convertScaleAbs(_decoded(content, _ALL_BITS), alpha=255 / int(header.group(1)))
-    if not header and picture[::16, ::16].max() <= 16 and _leaves_high_bits_empty(content):
-        raise RunError(
-            f"{path}: has 16 bits and uses at most 12 of them, so it would be read as black. "
-            "Scale it to 8 bits, or to all 16"
-        )
     return picture
 
 
@@ -40,14 +35,6 @@ def _decoded(content: bytes, flags: int) -> Any:
         return cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     except cv2.error:
         return None
-
-
-def _leaves_high_bits_empty(content: bytes) -> bool:
-    """A dark 8-bit picture that was widened holds multiples of 256 or of 257."""
-    values = None if content.startswith(b"\xff\xd8") else _decoded(content, _ALL_BITS)
-    if values is None or values.dtype != np.uint16 or values.max() >= 4096:
-        return False
-    return bool((values % 256).any() and (values % 257).any())
 
 
 def _is_cut_jpeg(content: bytes) -> bool:

@@ -132,7 +132,7 @@ def test_two_benchmarks_on_this_machine_take_turns(on_cpu, labels, tmp_path, mon
 
 def test_ctrl_c_during_the_scoring_keeps_the_times(on_cpu, labels):
     def press(task, done, total):
-        if task == "Scoring":
+        if task.startswith("Comparing the boxes"):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shutil
+import struct
 from pathlib import Path
 
 import cv2
@@ -122,7 +123,36 @@ def test_a_damaged_frame_does_not_end_a_video(cli, classifier):
     third = list(re.finditer(rb"(?s)\xff\xd8.*?\xff\xd9", content))[2]
     content[third.start() : third.end()] = bytes(len(third[0]))
     Path("clip.avi").write_bytes(content)
-    assert "gives 7 frames, and is long enough for 8" in cli("run", classifier, "clip.avi").stdout
+    assert "clip.avi is damaged, and gives 7 frames" in cli("run", classifier, "clip.avi").stdout
+
+
+@pytest.mark.parametrize("name", ["clip.avi", "clip.mkv"])
+def test_a_video_that_is_cut_gets_a_note(cli, classifier, name):
+    write_video(name, 60)
+    Path(name).write_bytes((whole := Path(name).read_bytes())[: len(whole) * 2 // 3])
+    assert f"{name} is damaged" in cli("run", classifier, name).stdout
+
+
+def test_sound_that_outlasts_the_picture_is_no_damage(cli, classifier):
+    write_video("clip.mkv", 8)
+    # A file's duration, in milliseconds, is that of its longest track.
+    short, long = (b"\x44\x89\x88" + struct.pack(">d", own) for own in (800, 5000))
+    Path("clip.mkv").write_bytes(Path("clip.mkv").read_bytes().replace(short, long))
+    assert cv2.VideoCapture("clip.mkv").get(cv2.CAP_PROP_FRAME_COUNT) == 50
+    record = cli("run", classifier, "clip.mkv", "--json").json()
+    assert (len(record["results"]), record["notes"]) == (8, [])
+
+
+def test_a_dark_picture_of_16_bits_is_refused_only_if_all_are_so(cli, classifier):
+    for name in ("blue/0.png", "blue/1.png", "red/0.png"):
+        Path("raw", name).parent.mkdir(parents=True, exist_ok=True)
+        cv2.imwrite(f"raw/{name}", np.full((20, 30, 3), 3000, np.uint16))
+    commands = [("run", classifier, "raw"), ("eval", classifier, "--labels", "raw")]
+    for command in [*commands, ("bench", classifier, "--on", "local", "--images", "raw")]:
+        outcome = cli(*command)
+        assert (outcome.status, "at most 12" in outcome.stderr) == (2, True)
+    cv2.imwrite("raw/red/1.png", np.full((20, 30, 3), 50_000, np.uint16))
+    assert [cli(*command).status for command in commands] == [0, 0]
 
 
 def test_a_second_run_passes_over_the_first_ones_pictures_and_names_what_it_leaves(cli, classifier, picture):

@@ -114,3 +114,10 @@ def test_translations_in_metres_are_refused(edit):
 
     with pytest.raises(InputError, match="in millimetres"):
         read_bop(edit("scene_gt.json", to_metres), None, plan())
+
+
+def test_scoring_counts_its_pictures(data):
+    dataset, steps = read_bop(data, None, plan()), []
+    nothing = Prediction(None, None, np.zeros(0, int), {}, {}, poses=np.zeros((0, 3, 4)))
+    score_poses(plan(), dataset, [SIZE] * 4, [nothing] * 4, lambda task, *counts: steps.append(counts))
+    assert steps == [(done, 4) for done in range(5)]

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from dpuflow.errors import InputError
 from dpuflow.graph import Tensor
-from dpuflow.images import Samples, find_images, read_image
+from dpuflow.images import Samples, check_brightness, find_images, read_image
 from dpuflow.model import Preprocessing
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)
@@ -103,8 +103,9 @@ def test_a_cameras_pgm_file_is_scaled_by_its_own_white(tmp_path, white, kind):
 def test_twelve_bits_in_sixteen_are_not_read_as_black(tmp_path):
     cv2.imwrite(tmp_path / "raw.png", PICTURE.astype(np.uint16) * 16)
     with pytest.raises(InputError, match="uses at most 12"):
-        read_image(tmp_path / "raw.png")
+        check_brightness([tmp_path / "raw.png"])
     cv2.imwrite(tmp_path / "night.png", PICTURE.astype(np.uint16) // 20 * 257)
+    check_brightness([tmp_path / "night.png"])
     np.testing.assert_array_equal(read_image(tmp_path / "night.png"), PICTURE // 20)
 
 
@@ -134,3 +135,15 @@ def test_the_crop_of_a_long_strip_takes_little_memory(tmp_path):
     values, peak = samples[0]["x"], tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (values.shape, values.min(), peak < 2**23) == ((1, 224, 224, 3), 1, True)
+
+
+@pytest.mark.parametrize("middle", [b"", b"\xff\x05" * 100])
+def test_a_jpeg_with_a_corrupt_middle_is_named(tmp_path, middle):
+    (tmp_path / "a.jpg").write_bytes(JPEG[:1500] + middle + JPEG[2500:])
+    with pytest.raises(InputError, match=r"a\.jpg: is damaged"):
+        read_image(tmp_path / "a.jpg")
+
+
+def test_a_webcams_padding_is_no_damage(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(JPEG[:-2] + bytes(30) + JPEG[-2:])
+    assert read_image(tmp_path / "a.jpg").shape == PICTURE.shape
