@@ -1,8 +1,10 @@
 """Puts a build's standalone package in a folder or on a board."""
 
+import posixpath
 from pathlib import Path
 
 from dpuflow_remote.agent.listing import package_files
+from dpuflow_remote.cache import CACHE
 from dpuflow_remote.plan import Plan, load_plan
 
 from dpuflow.build import Build, open_build
@@ -47,6 +49,8 @@ def deploy(
     if on == LOCAL:
         raise InputError("to deploy on this machine, give a folder with -o in place of --on local")
     given = f"dpuflow/{short_name(build.manifest.name)}" if folder is None else folder
+    if f"/{CACHE}/" in f"/{posixpath.normpath(given)}/":
+        raise InputError(f"{given}: is in dpuflow's cache, which is pruned; choose another folder")
     with open_session(on, access, build, progress) as session:
         place = session.install(build, plan, f"{given or '.'}/".removeprefix("~/") or ".")
         session.start_runner(build, place)

@@ -164,6 +164,12 @@ def test_deploying_again_replaces_the_package_and_nothing_else(cli, pc, on_cpu, 
     assert {"app.py", "model.onnx"} & {path.name for path in (pc.home / name).iterdir()} == {"app.py"}
 
 
+@pytest.mark.parametrize("folder", ["~/.cache/dpuflow/packages/mine", ".cache/./dpuflow/"])
+def test_nothing_is_deployed_where_it_would_be_pruned(cli, pc, on_cpu, folder):
+    outcome = cli("deploy", on_cpu, "--on", "lab", "--to", folder)
+    assert (outcome.status, "is in dpuflow's cache" in outcome.stderr) == (2, True)
+
+
 def test_a_login_deploys_again_after_a_run_as_root(boards, split):
     board = boards("dropbear", needs.python36(), {}, dpu=True, root_login=False)
     access = Access(sudo=True, ask_secret=lambda _: PASSWORD)
