@@ -17,12 +17,9 @@ VIDEO_SUFFIXES = frozenset(
 _MOST_BAD_FRAMES = 1000
 """In a row. OpenCV gives the same answer for a damaged frame as for the end."""
 _USUAL_RATE = 25
-_COUNT_THEIR_FRAMES = (".3gp", ".avi", ".m4v", ".mov", ".mp4")
-"""For the others OpenCV multiplies the rate by the duration, which may be that of the sound."""
-_WHOLE_VIDEO = 0.9
-"""The share of its counted frames that an undamaged video gives at least."""
 _MATROSKA_SIZE = re.compile(rb"(?s)\x1a\x45\xdf\xa3.*?\x18\x53\x80\x67\x01\0(.{6})")
-"""The bytes that an MKV or WebM file says are to follow, unless it was written as a stream."""
+_MOST_BOXES = 16
+"""Of an MP4 file, before the one with the frames."""
 
 
 class Video:
@@ -36,30 +33,26 @@ class Video:
         """In frames, as the file states it. Some formats only let it be estimated."""
         rate = self._capture.get(cv2.CAP_PROP_FPS)
         self._rate = round(rate, 2) if 0.01 <= rate <= 600 else _USUAL_RATE
-        self._given = self._skipped = 0
+        self._given, self._has_gaps = 0, False
 
     def frames(self) -> Iterator[np.ndarray]:
         """Upright. Those that cannot be decoded are passed over."""
-        failures = 0
-        while failures < _MOST_BAD_FRAMES:
-            is_read, frame = self._capture.read()
-            if is_read:
-                self._given += 1
-                self._skipped += failures
-                yield frame
-            failures = 0 if is_read else failures + 1
+        for frame, failures in _read_all(self._capture):
+            self._given += 1
+            self._has_gaps |= failures > 0
+            yield frame
         if not self._given:
             raise InputError(f"{self.path}: not a video, or a damaged one, or in a codec that OpenCV lacks")
 
     def is_damaged(self) -> bool:
-        """Known once all frames have been read."""
-        if self._skipped:
+        """Known once all frames have been read. `length` cannot tell: sound, trimming and pauses raise it."""
+        if _stated_bytes(self.path) > self.path.stat().st_size:
             return True
-        if self.path.suffix.lower() in _COUNT_THEIR_FRAMES:
-            return self._given < _WHOLE_VIDEO * self.length
-        with self.path.open("rb") as file:
-            stated = _MATROSKA_SIZE.match(file.read(128))
-        return bool(stated and int.from_bytes(stated[1]) > self.path.stat().st_size)
+        if not self._has_gaps:
+            return False
+        # A read also fails in a long stretch of sound, so the frames are counted without decoding them.
+        packets = cv2.VideoCapture(_spelt(self.path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])
+        return sum(1 for _ in _read_all(packets)) > self._given
 
     def write(self, frame: np.ndarray) -> None:
         codec, size = cv2.VideoWriter.fourcc(*"mp4v"), (frame.shape[1], frame.shape[0])
@@ -73,6 +66,35 @@ class Video:
     def close(self) -> None:
         self._capture.release()
         self._writer.release()
+
+
+def _read_all(capture: cv2.VideoCapture) -> Iterator[tuple[np.ndarray, int]]:
+    """Each frame, with the number of reads that failed just before it."""
+    failures = 0
+    while failures < _MOST_BAD_FRAMES:
+        is_read, frame = capture.read()
+        if is_read:
+            yield frame, failures
+        failures = 0 if is_read else failures + 1
+
+
+def _stated_bytes(path: Path) -> int:
+    """The least that an AVI, Matroska or MP4 file has by its header. 0 for one written as a stream."""
+    with path.open("rb") as file:
+        opening = file.read(128)
+        if opening.startswith(b"RIFF"):
+            return int.from_bytes(opening[4:8], "little") % 0xFFFFFFFF
+        if stated := _MATROSKA_SIZE.match(opening):
+            return int.from_bytes(stated[1])
+        end = 0
+        for _ in range(_MOST_BOXES if opening[4:8] == b"ftyp" else 0):
+            file.seek(min(end, path.stat().st_size))
+            box = file.read(16)
+            size = int.from_bytes(box[:4])
+            end += int.from_bytes(box[10:]) if size == 1 else size
+            if box[4:8] == b"mdat":
+                return end
+    return 0
 
 
 def _spelt(path: Path) -> str:

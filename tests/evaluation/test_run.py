@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pytest
 
+from dpuflow.evaluation.videos import Video
 from dpuflow.images import find_images, read_image
 
 
@@ -141,6 +142,13 @@ def test_sound_that_outlasts_the_picture_is_no_damage(cli, classifier):
     assert cv2.VideoCapture("clip.mkv").get(cv2.CAP_PROP_FRAME_COUNT) == 50
     record = cli("run", classifier, "clip.mkv", "--json").json()
     assert (len(record["results"]), record["notes"]) == (8, [])
+
+
+def test_an_mp4_file_is_cut_if_its_frames_box_is_short(tmp_path):
+    boxes = struct.pack(">I4s4sI4s", 12, b"ftyp", b"isom", 108, b"mdat") + bytes(100)
+    for content, is_cut in ((boxes, False), (boxes + b"a phone's trailer", False), (boxes[:-1], True)):
+        (tmp_path / "a.mp4").write_bytes(content)
+        assert Video(tmp_path / "a.mp4", tmp_path / "copy.mp4").is_damaged() == is_cut
 
 
 def test_a_dark_picture_of_16_bits_is_refused_only_if_all_are_so(cli, classifier):
