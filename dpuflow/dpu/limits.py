@@ -77,7 +77,8 @@ def _limit(operators: tuple[type[ops.Op], ...], wording: str) -> Callable[[Breac
 def refusal(node: Node, graph: Graph, target: Target) -> str | None:
     """Why the DPU cannot run this node, or None if it can."""
     if type(node.op) not in OPERATORS:
-        return f"the DPU has no {type(node.op).__name__} operator"
+        name = node.op.function if isinstance(node.op, ops.Binary) else type(node.op).__name__
+        return f"the DPU has no {name} operator"
     case = Case(graph.operands(node), node.output, target)
     for limit in LIMITS:
         if type(node.op) in limit.operators and (found := limit.breach(node.op, case)) is not None:

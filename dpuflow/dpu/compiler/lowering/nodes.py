@@ -34,16 +34,15 @@ def _depth_first(graph: Graph) -> list[Node]:
     for node in graph.nodes:
         depth[node.name] = 1 + max((depth[name] for name in node.inputs), default=0)
     order: dict[str, Node] = {}
-    stack = sorted(graph.outputs, key=depth.__getitem__, reverse=True)
+    # A name stands there twice: to ask for its inputs, and to be placed.
+    stack = [(name, False) for name in sorted(graph.outputs, key=depth.__getitem__, reverse=True)]
     while stack:
-        top = graph.producers.get(stack[-1])
-        missing = (
-            [name for name in top.inputs if name in graph.producers and name not in order] if top else []
-        )
-        if missing:
-            stack.append(max(missing, key=depth.__getitem__))
-        elif stack.pop() and top:
-            order.setdefault(top.name, top)
+        name, has_inputs = stack.pop()
+        if has_inputs:
+            order[name] = graph.producers[name]
+        elif name in graph.producers and name not in order:
+            inputs = sorted(graph.producers[name].inputs, key=depth.__getitem__, reverse=True)
+            stack += [(name, True), *((source, False) for source in reversed(inputs))]
     return list(order.values())
 
 

@@ -1,7 +1,10 @@
 """A tensor as a list of pieces of buffers, so that joining and slicing channels costs nothing."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from dpuflow.dpu.compiler.ddr import Extent
@@ -31,25 +34,29 @@ class Value:
                 merged.append(piece)
         return cls(tuple(merged))
 
+    @cached_property
+    def _starts(self) -> list[int]:
+        """The first channel of each piece, and then the number of channels."""
+        return list(accumulate((len(piece.lanes) for piece in self.pieces), initial=0))
+
     @property
     def extent(self) -> Extent:
         buffer = self.pieces[0].buffer
-        return buffer.height, buffer.width, sum(len(piece.lanes) for piece in self.pieces)
+        return buffer.height, buffer.width, self._starts[-1]
 
     def spans(self) -> list[tuple[range, Piece]]:
         """Each piece, with the channels of the tensor that it holds."""
-        spans, start = [], 0
-        for piece in self.pieces:
-            spans.append((range(start, start + len(piece.lanes)), piece))
-            start += len(piece.lanes)
-        return spans
+        pairs = zip(self._starts, self.pieces, strict=False)
+        return [(range(start, start + len(piece.lanes)), piece) for start, piece in pairs]
 
     def cut(self, channels: range) -> "Value":
+        touched = slice(
+            bisect_right(self._starts, channels.start) - 1, bisect_left(self._starts, channels.stop)
+        )
         return Value(
             tuple(
-                Piece(piece.buffer, shifted(kept, piece.lanes.start - span.start))
-                for span, piece in self.spans()
-                if (kept := common(span, channels))
+                Piece(buffer, common(lanes, shifted(channels, lanes.start - start)))
+                for start, (buffer, lanes) in zip(self._starts[touched], self.pieces[touched], strict=False)
             )
         )
 

@@ -9,7 +9,7 @@ from dpuflow.dpu.compiler.ddr import Area, Storage, View
 from dpuflow.dpu.compiler.ranges import overlap
 from dpuflow.dpu.compiler.scheduling.banks import FeatureBanks, Offer, Stretch
 from dpuflow.dpu.compiler.scheduling.commands import Command, Place, Transfer, Work
-from dpuflow.dpu.compiler.scheduling.contents import Patch, joined_view, runs
+from dpuflow.dpu.compiler.scheduling.contents import Patch, Saves, joined_view, runs
 from dpuflow.dpu.compiler.scheduling.costs import transfer_cycles
 from dpuflow.dpu.compiler.scheduling.tasks import Access, Block, Task, Window
 from dpuflow.dpu.forms import BANK_GROUPS
@@ -42,7 +42,7 @@ class Chip:
         self._target = target
         self._groups = [FeatureBanks() for _ in range(BANK_GROUPS)]
         self._states: dict[Block, _State] = defaultdict(_State)
-        self._saves: dict[Storage, list[tuple[range, Command]]] = defaultdict(list)
+        self._saves: dict[Storage, Saves] = defaultdict(Saves)
         self._sliding: dict[Window, tuple[int, int]] = {}
         """For each sliding window on the chip, its group and the number of its blocks there."""
         moment = 0.0
@@ -151,12 +151,11 @@ class Chip:
         cycles = transfer_cycles(view, len(start.rows), len(start.columns), self._target)
         command = self.issue(queue, after, work, cycles, start.origin, [block])
         if queue is Queue.SAVE:
-            self._saves[view.storage].append((view.span(start.rows, start.columns), command))
+            self._saves[view.storage].add(view.span(start.rows, start.columns), command)
         return command
 
     def saves_into(self, view: View, rows: range, columns: range) -> list[Command]:
-        span = view.span(rows, columns)
-        return [command for saved, command in self._saves.get(view.storage, ()) if overlap(saved, span)]
+        return self._saves[view.storage].into(view.span(rows, columns)) if view.storage in self._saves else []
 
     def _admit(self, block: Block, pinned: list[Block], loaded: bool) -> bool:
         if self._states[block].place:

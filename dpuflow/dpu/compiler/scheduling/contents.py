@@ -1,5 +1,6 @@
 """What a block holds, and where in DDR there is a copy."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,25 @@ class Patch:
     origin: str
     writer: Command | None = None
     view: View | None = None
+
+
+class Saves:
+    """The SAVEs into one storage, by their first byte."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._saves: list[tuple[int, Command]] = []
+        self._longest = 0
+
+    def add(self, span: range, command: Command) -> None:
+        place = bisect_right(self._starts, span.start)
+        self._starts.insert(place, span.start)
+        self._saves.insert(place, (span.stop, command))
+        self._longest = max(self._longest, len(span))
+
+    def into(self, span: range) -> list[Command]:
+        first, last = (bisect_left(self._starts, byte) for byte in (span.start - self._longest, span.stop))
+        return [command for stop, command in self._saves[first:last] if stop > span.start]
 
 
 def runs(patches: list[Patch], word_bytes: int) -> Iterator[list[Patch]]:

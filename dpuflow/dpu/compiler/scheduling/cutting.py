@@ -37,8 +37,9 @@ class _Price(NamedTuple):
     """What a run of stages needs. Each further strip adds the `halo` figures."""
 
     stages: range
-    cycles: Counter[Queue]
-    halo_cycles: Counter[Queue]
+    cycles: list[int]
+    """By queue."""
+    halo_cycles: list[int]
     waiting_traffic: float
     table_cycles: int
     weights: int
@@ -52,15 +53,15 @@ class _Price(NamedTuple):
             self.weights > room.weights or (strips > 1 and spare < room.features / 4)
         ):
             return inf, Cut(self.stages, strips)
-        busy: dict[Queue, float] = {
-            queue: self.cycles[queue] + (strips - 1) * self.halo_cycles[queue] for queue in Queue
-        }
+        busy: list[float] = [
+            own + (strips - 1) * halo for own, halo in zip(self.cycles, self.halo_cycles, strict=True)
+        ]
         traffic = busy[Queue.LOAD] + busy[Queue.SAVE] - (strips == 1) * self.waiting_traffic
         if strips == 1:
             busy[Queue.LOAD] -= self.waiting_traffic / 2
             busy[Queue.SAVE] -= self.waiting_traffic / 2
         busy[Queue.LOAD] += self.table_cycles
-        work = max(busy.values()) + _OVERLAP_LOSS * min(busy[Queue.CONV], busy[Queue.MISC])
+        work = max(busy) + _OVERLAP_LOSS * min(busy[Queue.CONV], busy[Queue.MISC])
         return work + room.ddr_price * traffic + _GROUP_PRICE * strips, Cut(self.stages, strips)
 
 
@@ -85,11 +86,10 @@ class _Pricer:
         self._demands: dict[Layer, _Demand] = {}
         self._held: dict[Buffer, _Demand] = {}
         self._held_words: dict[Buffer, tuple[float, float]] = {}
-        self._charged: dict[Layer, tuple[Queue, float, float, float]] = {}
+        self._charged: dict[Layer, tuple[Queue, int, int, float]] = {}
         self._tables: set[Table] = set()
         self._weights: Counter[Bank] = Counter()
-        self._cycles: Counter[Queue] = Counter()
-        self._halo_cycles: Counter[Queue] = Counter()
+        self._cycles, self._halo_cycles = [0] * len(Queue), [0] * len(Queue)
         self._waiting = self._words = self._halo_words = self._tile_words = 0.0
         self._table_cycles = 0
         self.barrier = 0
@@ -164,17 +164,17 @@ class _Pricer:
         self._words += words - before[0]
         self._halo_words += self._held_words[buffer][1] - before[1]
 
-    def _charge(self, layer: Layer, queue: Queue, cycles: float, halo: float, waiting: float = 0) -> None:
+    def _charge(self, layer: Layer, queue: Queue, cycles: int, halo: float, waiting: float = 0) -> None:
         """Replaces whatever the layer was charged before."""
-        charge = (queue, cycles, cycles * min(halo, 1), waiting)
-        for sign, (charged, work, halo_work, wait) in (
-            (-1, self._charged.get(layer, (queue, 0, 0, 0))),
-            (1, charge),
-        ):
-            self._cycles[charged] += int(sign * work)
-            self._halo_cycles[charged] += int(sign * halo_work)
-            self._waiting += sign * wait
-        self._charged[layer] = charge
+        if before := self._charged.get(layer):
+            self._cycles[before[0]] -= before[1]
+            self._halo_cycles[before[0]] -= before[2]
+            self._waiting -= before[3]
+        halo_cycles = int(cycles * min(halo, 1))
+        self._cycles[queue] += cycles
+        self._halo_cycles[queue] += halo_cycles
+        self._waiting += waiting
+        self._charged[layer] = (queue, cycles, halo_cycles, waiting)
 
     def _line(self, buffer: Buffer, words: int) -> int:
         return buffer.rows_per_bank * buffer.width * words
