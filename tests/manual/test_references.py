@@ -84,3 +84,13 @@ def test_the_readme_links_to_every_page():
 def test_the_manual_says_what_is_not_run():
     contributing = PAGES["contributing"].read_text(encoding="utf-8")
     assert [command for command in NOT_RUN if f"`{command}`" not in contributing] == []
+
+
+def test_the_readme_repeats_the_pages_figures():
+    readme, host, accuracy = (
+        PAGES[name].read_text(encoding="utf-8") for name in ("README", "host-code", "accuracy")
+    )
+    gains = re.findall(r"\) \| ([\d.]+) \|$", host, re.MULTILINE)
+    assert f"at least {min(gains, key=float)} times as fast" in readme
+    (mean,) = re.findall(r"Mean of these four[ |]+([\d.]+)", accuracy)
+    assert f"{mean} points on average" in readme
