@@ -15,9 +15,8 @@ MAX_PARAMETERS = 400_000_000  # an ONNX model cannot pass 2 GiB
 MAX_TENSOR_VALUES = 2**29
 MAX_POSITIONS = 2**20
 """That one layer picks or makes along an axis, unless they are a slice."""
-MAX_MAP_SIDE = 2**16
-"""The rows or columns of a convolution's or a resize's maps, and of any window, stride or pad."""
-
+MAX_SIDE = 2**20
+"""Of a convolution's or a resize's maps, and of any window, stride or pad. A row may be a flattened map."""
 
 MALFORMED = (
     ValueError,
@@ -104,7 +103,5 @@ def _require_sound(op: ops.Op, inputs: tuple[Tensor, ...], shape: ops.Shape) -> 
                 raise Unsupported(f"reflects more than its input of the shape {inputs[0].shape} holds")
         case ops.ScaleShift() if np.isnan(op.shift).any() or not np.isfinite(op.scale).all():
             raise Unsupported("scales or shifts by NaN or infinity, as after a negative variance")
-    if max(sides, default=0) > MAX_MAP_SIDE:
-        raise Unsupported(
-            f"has a map, window, stride or pad of {max(sides):,}; the limit is {MAX_MAP_SIDE:,}"
-        )
+    if max(sides, default=0) > MAX_SIDE:
+        raise Unsupported(f"has a map, window, stride or pad of {max(sides):,}; the limit is {MAX_SIDE:,}")

@@ -262,3 +262,17 @@ def test_a_softmax_that_may_be_no_number_is_refused():
 def test_the_manual_lists_every_operator():
     manual = (needs.ROOT / "docs/onnx-pytorch.md").read_text(encoding="utf-8")
     assert set(CONVERTERS) <= set(re.findall(r"\w+", manual))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "f = Reshape(x, tokens) t = Transpose<perm=[0,2,1]>(f) y = MatMul(t, dense)",
+        "f = Reshape(x, bins) y = Conv(f, steps)",
+        "y = GatherND(x, corners)",
+    ],
+    ids=["segformer", "yolov8", "points"],
+)
+def test_a_large_map_may_be_flattened_into_one_row(body):
+    constants = {"tokens": [1, 4, -1], "bins": [1, 2, 2, -1], "corners": [[0, 1, -2, 3], [0, 3, 5, -1]]}
+    checked_import(model_of(body, (1, 4, 512, 544), dense=(4, 2), steps=(1, 2, 1, 1), **constants))

@@ -29,8 +29,9 @@ def gather_positions(layer: Layer) -> View:
         raise Unsupported("has batch dimensions, which dpuflow does not read")
     source, positions = layer.source, _positions(layer)
     leading, rest = source.shape[: len(positions)], source.shape[len(positions) :]
-    require_few_positions(prod(leading))
-    rows = np.arange(prod(leading)).reshape(leading)[positions]
+    rows = np.ravel_multi_index(
+        [np.where(own < 0, own + size, own) for own, size in zip(positions, leading, strict=True)], leading
+    )
     result = layer.picked(layer.reshape(source, (prod(leading), *rest)), 0, rows.ravel().tolist())
     return layer.reshape(layer.view(result), rows.shape + rest)
 
