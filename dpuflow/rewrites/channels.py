@@ -9,6 +9,9 @@ from dpuflow.graph import ops
 from dpuflow.rewrites.layer import Layer, conv, joined, parameter, rule
 from dpuflow.rewrites.layout import picked
 
+_MOST_COPYING_WEIGHTS = 2**24
+"""They grow with the square of the channels. Past this the host moves the values sooner than they load."""
+
 
 def _before_moves(layer: Layer) -> Layer:
     """What reshapes and transposes made this layer of."""
@@ -79,10 +82,12 @@ def _shuffled(layer: Layer) -> list[int] | None:
     return list(indices) if indices else None
 
 
-def _one_hot(source: Layer, indices: list[int], target: Target) -> Layer[ops.Conv]:
+def _one_hot(source: Layer, indices: list[int], target: Target) -> Layer[ops.Conv] | None:
     """Reads the whole words that hold these channels, and copies the channels."""
     start = min(indices) // target.word_bytes * target.word_bytes
     stop = min(target.words(max(indices) + 1) * target.word_bytes, source.channels)
+    if len(indices) * (stop - start) > _MOST_COPYING_WEIGHTS:
+        return None
     weights = np.equal.outer(indices, np.arange(start, stop))
     return source.cut(3, start, stop).then(conv(weights[:, None, None]))
 
@@ -111,9 +116,8 @@ def fold_shuffle(layer: Layer[ops.Filter], target: Target) -> Layer | None:
     if layer.op.is_depthwise and sorted(indices) == list(range(source.channels)):
         reordered = _with_filters(layer, source, np.argsort(indices).tolist(), layer.op.groups)
         return reordered.then(ops.Gather(3, tuple(indices)))
-    if layer.op.groups > 1:
+    if layer.op.groups > 1 or not (copy := _one_hot(source, indices, target)):
         return None
-    copy = _one_hot(source, indices, target)
     weights = np.tensordot(layer.op.weights.real(), copy.op.weights.values[:, 0, 0], 1)
     folded = layer.changed(copy.source, weights=parameter(weights))
     cheaper = folded.cycles(target) <= layer.cycles(target) + copy.cycles(target)
@@ -141,6 +145,8 @@ def fold_space_to_depth(layer: Layer[ops.Conv], target: Target) -> Layer | None:
 def one_hot_conv(layer: Layer, target: Target) -> Layer | None:
     """A shuffle or reorg that no convolution absorbs becomes a convolution that copies channels."""
     if isinstance(layer.op, ops.SpaceToDepth):
+        if layer.channels**2 > _MOST_COPYING_WEIGHTS:
+            return None
         block = layer.op.block
         weights = np.eye(layer.channels, dtype=np.float32).reshape(layer.channels, block, block, -1)
         return layer.source.then(conv(weights, stride=(block, block)))

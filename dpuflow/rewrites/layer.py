@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from inspect import signature
+from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -54,6 +56,11 @@ class Layer(Generic[OpT]):
     @property
     def is_map(self) -> bool:
         return len(self.shape) == 4 and self.shape[0] == 1
+
+    @cached_property
+    def seams(self: "Layer[ops.Concat]") -> list[int]:
+        """Where each input of a concat starts, and the last one ends. No rule changes an input's shape."""
+        return list(accumulate((source.shape[self.op.axis] for source in self.inputs), initial=0))
 
     def match(self, kind: type[KindT]) -> "Layer[KindT] | None":
         """This layer, if rules may touch it and its operator is of that kind."""

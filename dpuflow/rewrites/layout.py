@@ -1,5 +1,6 @@
 """Exact rules that cancel or merge the layers which only move data."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from math import prod
 
@@ -111,14 +112,14 @@ def select_from_concat(layer: Layer) -> Layer | None:
     if not concat or not (indices := picked(layer, concat.op.axis)):
         return None
     ends = (indices[0], indices[-1]) if isinstance(indices, range) else indices
-    axis, start, lowest, highest = concat.op.axis, 0, min(ends), max(ends)
-    for source in concat.inputs:
-        if start <= lowest and highest < start + source.shape[axis]:
-            if isinstance(indices, range):
-                return source.then(ops.Slice(axis, lowest - start, highest + 1 - start, indices.step))
-            return source.then(ops.Gather(axis, tuple(index - start for index in indices)))
-        start += source.shape[axis]
-    return None
+    axis, lowest, highest = concat.op.axis, min(ends), max(ends)
+    place = bisect(concat.seams, lowest) - 1
+    source, (start, stop) = concat.inputs[place], concat.seams[place : place + 2]
+    if highest >= stop:
+        return None
+    if isinstance(indices, range):
+        return source.then(ops.Slice(axis, lowest - start, highest + 1 - start, indices.step))
+    return source.then(ops.Gather(axis, tuple(index - start for index in indices)))
 
 
 def _phase(piece: Layer, block: int) -> tuple[Layer, int] | None:

@@ -6,6 +6,8 @@ from itertools import count
 
 _TAG = re.compile(r"__edge\d+_$")
 _NUMBERS = re.compile(r"__edge(\d+)(?=_)")
+_MOST_COMPARED = 1000
+"""Comparing takes the square of the names, and a needless tag does no harm."""
 
 
 def safe_names(groups: Iterable[Sequence[str]]) -> dict[str, str]:
@@ -28,7 +30,9 @@ def _needs_tags(group: Sequence[str], renamed: dict[str, str]) -> bool:
     names = [renamed.get(name, name) for name in group]
     together = "\0".join(names)
     return bool(untagged) and (
-        any(map(_TAG.search, untagged)) or any(together.count(name) > 1 for name in names)
+        len(names) > _MOST_COMPARED
+        or any(map(_TAG.search, untagged))
+        or any(together.count(name) > 1 for name in names)
     )
 
 

@@ -40,6 +40,15 @@ def fan(branch, join=None):
     return make
 
 
+def slices(folder, count):
+    """A concat, cut up again."""
+    made, parts, read = ([f"{stem}{at}" for at in range(count)] for stem in "bsr")
+    body = " ".join(f"{name} = Conv(x, w)" for name in made)
+    body += f" c = Concat<axis=1>({', '.join(made)}) {', '.join(parts)} = Split<axis=1>(c) "
+    body += " ".join(f"{name} = Conv({part}, w)" for name, part in zip(read, parts, strict=True))
+    return saved(folder, f"{body} y = Concat<axis=1>({', '.join(read)})", "y")
+
+
 def darknet(folder, count):
     block = "[convolutional]\nfilters=6\nbatch_normalize=1\nactivation=leaky\n"
     head = "[yolo]\nanchors=1,1\nclasses=1\nnew_coords=1\n[route]\nlayers=-2\n"
@@ -75,5 +84,6 @@ SHAPES = {
     "relu-concat": fan("LeakyRelu(t)", "Concat<axis=1>"),
     "sum": fan("Conv(t, w)", "Sum"),
     "pyramid": fan("MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(t)", "Sum"),
+    "slices": slices,
     "outputs": fan("Conv(t, w)"),
 }

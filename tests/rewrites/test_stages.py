@@ -151,3 +151,9 @@ def test_yolov2_is_one_dpu_subgraph_with_its_reorg():
     graph = import_model(needs.data("models/cfg/yolov2.cfg"), stand_in_weights=True).graph
     assert dpu_parts(graph) > 1
     assert dpu_parts(legalize(simplify(graph).graph, B4096).graph) == 1
+
+
+@pytest.mark.parametrize("op", [ops.SpaceToDepth(256), ops.Gather(3, tuple(range(2**16))[::-1])])
+def test_a_move_of_very_many_channels_is_no_convolution(op):
+    net = Net(1, 256, 256, 4) if isinstance(op, ops.SpaceToDepth) else Net(1, 1, 1, 2**16)
+    assert kinds(legalize(net.finish(net(op, net.x)), B4096).graph) == type(op).__name__.lower()

@@ -163,3 +163,8 @@ def test_no_safe_name_contains_another_and_each_maps_back(groups):
 
 def test_names_that_are_safe_stay():
     assert safe_names([["small", "large"], ["small_1"]]) == {}
+
+
+def test_thousands_of_names_are_tagged_without_comparing_them():
+    names = [f"<{number}>" for number in range(2000)]
+    assert [*map(graph_name, safe_names([names]).values())] == names
