@@ -5,6 +5,7 @@ encoding subtracts from them, and zero in the fields that an instruction does no
 """
 
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
@@ -12,6 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dpuflow.errors import InputError, suggestion
+
+MAX_INSTRUCTIONS = 2**24
+"""Of one program. Decoded, that many take 4 GB."""
+_STRETCH = 2**16
+"""Decoding takes twice the memory of its result, so it does this many at a time."""
 
 
 class Opcode(IntEnum):
@@ -265,9 +271,14 @@ def _check_ranges(opcode: Opcode, rows: np.ndarray, indices: np.ndarray) -> None
 def decode(code: bytes) -> np.ndarray:
     """Raises InputError for bytes that are not whole ISA1 instructions."""
     starts = _starts(code)
-    words = np.frombuffer(code, "<u4")
+    words, table = np.frombuffer(code, "<u4"), np.empty((len(starts), len(_COLUMNS)), np.int32)
+    for first in range(0, len(starts), _STRETCH):
+        _fill(table[first : first + _STRETCH], words, starts[first : first + _STRETCH], first)
+    return _from_table(table)
+
+
+def _fill(table: np.ndarray, words: np.ndarray, starts: np.ndarray, first: int) -> None:
     opcodes = words[starts] >> _OPCODE_SHIFT
-    table = np.empty((len(starts), len(_COLUMNS)), np.int32)
     for opcode, layout in LAYOUTS.items():
         indices = np.flatnonzero(opcodes == opcode)
         own = words[starts[indices] + np.arange(layout.words)[:, None]]
@@ -279,9 +290,8 @@ def decode(code: bytes) -> np.ndarray:
             own[field.word] ^= stored << field.lowest_bit
             columns[_COLUMN_OF[name]] = stored.astype(np.int8) if field.signed else stored + field.minus
         for index in indices[own.any(axis=0)]:
-            raise InputError(f"the machine code is not ISA1: instruction {index} sets reserved bits")
+            raise InputError(f"the machine code is not ISA1: instruction {first + index} sets reserved bits")
         table[indices] = columns.T
-    return _from_table(table)
 
 
 def _starts(code: bytes) -> np.ndarray:
@@ -290,10 +300,16 @@ def _starts(code: bytes) -> np.ndarray:
         raise InputError(f"the machine code is cut short: its {len(code)} bytes end inside a word")
     opcodes = np.frombuffer(code, np.uint8)[3::4] >> 4
     lengths = _WORDS.astype(np.uint8)[opcodes].tobytes()
-    starts, word = [], 0
-    while word < len(lengths) and lengths[word]:
+    starts, word, end = array("q"), 0, len(lengths)
+    for _ in range(MAX_INSTRUCTIONS + 1):
+        if word >= end or not lengths[word]:
+            break
         starts.append(word)
         word += lengths[word]
+    else:
+        raise InputError(
+            f"the machine code has more than {MAX_INSTRUCTIONS:,} instructions, which is the limit"
+        )
     if word < len(lengths):
         raise InputError(
             f"the machine code is not ISA1: instruction {len(starts)} has the unknown opcode {opcodes[word]}"

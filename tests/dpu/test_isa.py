@@ -81,3 +81,20 @@ def test_disassembly_shows_token_balances():
     text, balances = lines[20].strip().split("  ; ")
     assert text == "20 CONV dpdon=load+conv dpdby=conv+misc channel_group=1 length=4 bank_id_out=8"
     assert balances == "load>conv=0 conv>misc=1"
+
+
+def test_code_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(isa, "MAX_INSTRUCTIONS", 100)
+    end = isa.encode(isa.blank(Opcode.END, 1))
+    assert len(isa.decode(end * 100)) == 100
+    with pytest.raises(InputError, match="more than 100 instructions"):
+        isa.decode(end * 101)
+
+
+def test_long_code_decodes_whole_and_a_late_fault_has_its_number():
+    loads = isa.decode(isa.encode(isa.assemble([(Opcode.LOAD, {})])) * 70_000)
+    loads["ddr_addr"] = np.arange(len(loads))
+    code = isa.encode(loads)
+    assert np.array_equal(isa.decode(code), loads)
+    with pytest.raises(InputError, match="instruction 70000 sets reserved bits"):
+        isa.decode(code + np.array([0x70000001], "<u4").tobytes())
