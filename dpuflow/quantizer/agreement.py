@@ -17,6 +17,8 @@ from dpuflow.quantizer.survey import Sample
 _MOST_PIXELS = 1024
 _BEST_DB = 99.0
 _FLAT_STEPS = 2
+_COARSEST_FLAT_STEP = 0.25
+"""With coarser steps, it is the rounding that makes a grid flat."""
 POOR_DB = 6.0
 """Below this the error is half the signal. Good builds of hard models keep 8 dB in their worst layer."""
 
@@ -93,9 +95,9 @@ def compare(
     def least_spread(name: str) -> float:
         """A detector's grid that sees no object is flat, and rounding it harms nothing."""
         fix_point = quantized.tensors[name].fix_point
-        return (
-            _FLAT_STEPS * 2.0**-fix_point if isinstance(head, DetectorHead) and fix_point is not None else 0
-        )
+        if fix_point is None or not isinstance(head, DetectorHead):
+            return 0.0
+        return _FLAT_STEPS * min(2.0**-fix_point, _COARSEST_FLAT_STEP)
 
     return (
         tuple(sums[name].agreement(name, False, least_spread(name)) for name in outputs),

@@ -11,7 +11,7 @@ from dpuflow.graph import ops
 from dpuflow.graph.ops import Act, Function
 from dpuflow.images import Samples, find_images
 from dpuflow.importers import import_model
-from dpuflow.model import ClassifierHead, SegmentationHead, YoloHead, YoloScale
+from dpuflow.model import ClassifierHead, SegmentationHead, YoloHead, YoloScale, YoloxHead
 from dpuflow.quantizer.agreement import Agreement, compare, first_to_differ
 from dpuflow.quantizer.critic import about_agreement
 from tests import needs
@@ -166,3 +166,14 @@ def test_a_segmenter_keeps_a_class_that_calibration_never_showed():
     result = quantized(graph, dull, head=SegmentationHead(classes=2))
     (scores,) = run(result.graph, {"x": np.full((1, 32, 32, 3), [0.9, 0.1, 0.5], np.float32)})
     assert (scores.argmax(-1) == 1).all()
+
+
+def test_a_grid_that_only_looks_flat_for_its_coarse_steps_is_an_alarm():
+    """One channel near 300 takes the steps of its map, and the others are rounded away."""
+    net = Net(1, 32, 32, 3)
+    y = net.conv(net.conv(net.x, 16, act=Act.RELU), 8)
+    last = net.builder.nodes[-1]
+    bias = ops.Parameter(np.float32([300, 0, 0, 0, 0, 0, 0, 0]))
+    net.builder.nodes[-1] = replace(last, op=replace(last.op, bias=bias))
+    report = quantized(net.finish(y), Pictures(20), head=YoloxHead(classes=3, strides=(1,))).report
+    assert any("badly" in own for own in report.warnings), report
