@@ -81,6 +81,8 @@ def main(seconds, first="0", *kinds):
     cases, tally, faults = Cases(root), Counter(), Counter()
     for command in cases.code(root, Random(0)) + cases.onnx(root, Random(0)):  # Numba compiles here.
         quietly(run, command)
+    if "pt2" in kinds:  # Importing torch takes longer than a file may.
+        quietly(run, ["export", cases.sound_pt2(root), "--to", "onnx", "-o", root / "out"])
     lower_limits()
     signal.signal(signal.SIGPROF, stop)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))

@@ -1,6 +1,9 @@
 """For each kind of file: writes a damaged one into a folder, and returns the commands to give it to."""
 
+import io
 import shutil
+import zipfile
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -12,6 +15,7 @@ from dpuflow.exporters.xir import compiled_xmodel, quantized_xmodel
 from dpuflow.importers import import_model
 from dpuflow.partition import split
 from dpuflow.xmodel.schema import ModelMessage
+from tests import needs
 from tests.dpu.machine_code import B4096
 from tests.exporters.xir.graphs import dpu_host_dpu, every_dpu_operator, every_host_operator
 from tests.fuzzing import mutations
@@ -65,7 +69,7 @@ LAYERS = [
 class Cases:
     """Making one prepares the sound files."""
 
-    KINDS = ("cfg", "weights", "prototxt", "caffemodel", "onnx", "external", "xmodel", "code", "npz")
+    KINDS = ("cfg", "weights", "prototxt", "caffemodel", "onnx", "external", "xmodel", "code", "npz", "pt2")
 
     def __init__(self, scratch):
         self._caffe = export_caffe(import_model(self._darknet(scratch)).graph)
@@ -146,6 +150,37 @@ class Cases:
         at = random.choice((0, max(len(sound) - 200, 0)))  # The headers are at the two ends.
         path.write_bytes(sound[:at] + mutations.of_bytes(sound[at : at + 200], random) + sound[at + 200 :])
         return commands[1:]
+
+    def pt2(self, folder, random):
+        if random.random() < 0.1:
+            return _model(folder / "net.pt2", mutations.of_bytes(self._exported, random))[1:2]
+        damaged = io.BytesIO()
+        with zipfile.ZipFile(io.BytesIO(self._exported)) as sound, zipfile.ZipFile(damaged, "w") as copy:
+            names = sound.namelist()
+            victim = random.choice([name for name in names if name.endswith(".json")] * 12 + names)
+            for name in names:
+                content = sound.read(name)
+                if name == victim:
+                    is_json = name.endswith(".json")
+                    content = (mutations.of_json if is_json else mutations.of_bytes)(content or b"?", random)
+                copy.writestr(name, content)
+        return _model(folder / "net.pt2", damaged.getvalue())[1:2]
+
+    def sound_pt2(self, folder):
+        (folder / "net.pt2").write_bytes(self._exported)
+        return folder / "net.pt2"
+
+    @cached_property
+    def _exported(self):
+        torch, saved = needs.module("torch"), io.BytesIO()
+        torch.manual_seed(0)
+        nn = torch.nn
+        net = nn.Sequential(
+            *(nn.Conv2d(3, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.LeakyReLU(0.1), nn.MaxPool2d(2)),
+            *(nn.Upsample(scale_factor=2), nn.ZeroPad2d(1), nn.Flatten(), nn.Linear(144, 2)),
+        )
+        torch.export.save(torch.export.export(net.eval(), (torch.zeros(1, 3, 8, 8),)), saved)
+        return saved.getvalue()
 
     def _darknet(self, folder):
         (folder / "net.cfg").write_text(CFG)

@@ -1,5 +1,6 @@
 """Damage that gets past a parser's first checks: changed words of text, and changed fields of a message."""
 
+import json
 import re
 
 import numpy as np
@@ -34,6 +35,24 @@ def of_text(data, random):
     if random.random() < 0.1:
         lines[random.randrange(len(lines))] = random.choice(["", random.choice(lines)])
     return "\n".join(lines).encode()
+
+
+def of_json(data, random):
+    places, holders = [], [document := json.loads(data)]
+    for holder in holders:
+        for key in holder if isinstance(holder, dict) else range(len(holder)):
+            places.append((holder, key, holder[key]))
+            if isinstance(holder[key], dict | list) and key != "metadata":
+                holders.append(holder[key])
+    numeric = [place for place in places if isinstance(place[2], int | float)]
+    holder, key, value = random.choice(numeric if numeric and random.random() < 0.6 else places)
+    if isinstance(value, int | float | str) and random.random() < 0.9:
+        holder[key] = _other(value, [own for _, _, own in places if isinstance(own, str)], random)
+    elif random.random() < 0.5:
+        holder[key] = random.choice((None, [], {}, 1, "text"))
+    else:
+        del holder[key]
+    return json.dumps(document).encode()
 
 
 def of_message(message, random):

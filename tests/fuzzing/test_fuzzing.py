@@ -14,7 +14,7 @@ def cases(tmp_path_factory):
     return Cases(tmp_path_factory.mktemp("sound"))
 
 
-@pytest.mark.parametrize("kind", ["caffemodel", "onnx", "external", "xmodel", "code", "npz"])
+@pytest.mark.parametrize("kind", ["caffemodel", "onnx", "external", "xmodel", "code", "npz", "pt2"])
 def test_a_damaged_file_is_used_or_refused(cli, cases, tmp_path, kind):
     statuses = set()
     for seed in range(ROUNDS):
