@@ -1,7 +1,6 @@
 """Finds and reads the user's pictures."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -10,7 +9,6 @@ from typing import overload
 
 import cv2
 import numpy as np
-import simplejpeg
 from dpuflow_remote import RunError, plan
 from dpuflow_remote.pictures import read_picture
 from dpuflow_remote.preprocess import Preprocessor
@@ -39,8 +37,6 @@ MAX_PICTURE_BYTES = 2**30
 MAX_PIXELS = 2**28
 MAX_SIDE = 65_500
 """As in a JPEG file."""
-_LOST_PIXELS = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST|Unsupported marker|two SO")
-"""In libjpeg's words. It also complains of spare bytes, which many cameras write."""
 _DEEP_SUFFIXES = (".png", ".tif", ".tiff")
 _PICTURES_TRIED = 32
 _HEADER_READERS = (
@@ -107,20 +103,9 @@ def read_image(path: Path) -> np.ndarray:
     """8-bit BGR, upright."""
     check_picture(path)
     try:
-        picture = read_picture(path)
+        return read_picture(path)
     except RunError as error:
         raise InputError(str(error)) from error
-    _check_jpeg_data(path)
-    return picture
-
-
-def _check_jpeg_data(path: Path) -> None:
-    """OpenCV fills in what a corrupt file has lost. The smallest grey copy is the quickest to decode."""
-    try:
-        simplejpeg.decode_jpeg(path.read_bytes(), "gray", min_height=1, min_width=1, strict=True)
-    except ValueError as error:
-        if _LOST_PIXELS.search(str(error)):
-            raise InputError(f"{path}: is damaged ({error})") from error
 
 
 def check_brightness(paths: Sequence[Path]) -> None:

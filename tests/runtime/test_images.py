@@ -137,13 +137,6 @@ def test_the_crop_of_a_long_strip_takes_little_memory(tmp_path):
     assert (values.shape, values.min(), peak < 2**23) == ((1, 224, 224, 3), 1, True)
 
 
-@pytest.mark.parametrize("middle", [b"", b"\xff\x05" * 100])
-def test_a_jpeg_with_a_corrupt_middle_is_named(tmp_path, middle):
-    (tmp_path / "a.jpg").write_bytes(JPEG[:1500] + middle + JPEG[2500:])
-    with pytest.raises(InputError, match=r"a\.jpg: is damaged"):
-        read_image(tmp_path / "a.jpg")
-
-
 def test_a_webcams_padding_is_no_damage(tmp_path):
     (tmp_path / "a.jpg").write_bytes(JPEG[:-2] + bytes(30) + JPEG[-2:])
     assert read_image(tmp_path / "a.jpg").shape == PICTURE.shape
