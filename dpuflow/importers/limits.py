@@ -90,6 +90,8 @@ def _require_sound(op: ops.Op, inputs: tuple[Tensor, ...], shape: ops.Shape) -> 
     match op:
         case ops.Filter():
             sides = (*inputs[0].shape[1:3], *shape[1:3], *op.window, *op.stride, *map(abs, op.pad))
+            if isinstance(op, ops.Conv):
+                _require_small_border(inputs[0].shape, op.pad)
             if not all(np.isfinite(each.values).all() for each in (op.weights, op.bias)):
                 raise Unsupported("has NaN or infinity among its weights, as after training diverges")
         case ops.Pool():
@@ -105,3 +107,10 @@ def _require_sound(op: ops.Op, inputs: tuple[Tensor, ...], shape: ops.Shape) -> 
             raise Unsupported("scales or shifts by NaN or infinity, as after a negative variance")
     if max(sides, default=0) > MAX_SIDE:
         raise Unsupported(f"has a map, window, stride or pad of {max(sides):,}; the limit is {MAX_SIDE:,}")
+
+
+def _require_small_border(shape: ops.Shape, pad: ops.Padding) -> None:
+    """With a large dilation the output stays small, and the padded input still has to be laid out."""
+    rows, columns = shape[1] + pad.top + pad.bottom, shape[2] + pad.left + pad.right
+    if rows * columns * shape[3] > MAX_TENSOR_VALUES:
+        raise Unsupported(f"pads its input to {columns}x{rows}; the limit is {MAX_TENSOR_VALUES:,} values")

@@ -221,6 +221,7 @@ def test_pools_round_and_count_as_onnx_runtime_does(largest, ceil, counts, kerne
         ("y = Pad(x, far)", "the limit is"),
         ('y = Pad<mode="wrap">(x, far)', "the limit is"),
         ("y = Conv<pads=[0,0,0,1999999]>(x, x4)", "the limit is 1,048,576"),
+        ("y = Conv<pads=[0,0,20000,20000], strides=[9999,9999]>(x, x4)", "pads its input to 20006x20007"),
         ("y = Conv(x, nan)", "NaN or infinity among its weights"),
         ("y = Conv<auto_pad=[1]>(x, x4)", "do not fit"),
         ('y = Einsum<equation="$chw->c">(x)', "a letter for each axis"),
