@@ -17,7 +17,7 @@ from dpuflow.graph import ops
 from dpuflow.importers import import_model
 from dpuflow.importers.xir import dpu_subgraphs
 from dpuflow.partition import place
-from dpuflow.quantizer import quantize_roughly
+from dpuflow.quantizer import rough_versions
 from dpuflow.rewrites import legalize, simplify
 from dpuflow.xmodel import read_programs
 from tests.needs import DATA
@@ -89,7 +89,7 @@ def compare(folder):
 def official_tiny(cfg):
     target = Target(0x0101000056010407)
     graph = simplify(import_model(cfg, size=(416, 416), stand_in_weights=True).graph).graph
-    quantized = quantize_roughly(place(legalize(graph, target).graph, target), target).graph
+    quantized = next(rough_versions(place(legalize(graph, target).graph, target), target)).graph
     return speed([compile_graph(quantized, target)])
 
 

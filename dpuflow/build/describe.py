@@ -34,10 +34,9 @@ def _fitted(lowered: Lowered) -> Iterator[Rewrite]:
     fits = lowered.quantized.report.approximations if lowered.quantized else ()
     for function in dict.fromkeys(fit.function for fit in fits):
         own = [fit for fit in fits if fit.function == function]
-        summary = (
-            f"The DPU lacks {function}, which becomes x times a gate of ramps, "
-            f"with an RMS error of up to {max(fit.rms_error for fit in own):.2g}."
-        )
+        worst = max(fit.rms_error for fit in own)
+        error = f"an RMS error of up to {worst:.2g}" if worst else "no error but rounding"
+        summary = f"The DPU lacks {function}, which becomes x times a gate of ramps, with {error}."
         layers = tuple(dict.fromkeys(fit.layer for fit in own))
         yield Rewrite(rule=f"fit_{function}", exact=False, summary=summary, layers=layers)
 

@@ -1,7 +1,7 @@
 """Turns a placed float graph into the DPU's int8, with no retraining."""
 
 from dpuflow.quantizer.agreement import Agreement
-from dpuflow.quantizer.flow import Quantized, quantize, quantize_roughly, rough_versions
+from dpuflow.quantizer.flow import Quantized, quantize, rough_versions
 from dpuflow.quantizer.report import Approximation, Report
 
 __all__ = [
@@ -10,6 +10,5 @@ __all__ = [
     "Quantized",
     "Report",
     "quantize",
-    "quantize_roughly",
     "rough_versions",
 ]

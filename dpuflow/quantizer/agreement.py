@@ -57,9 +57,10 @@ class _Sums:
         count, x, xx, xy, yy = self.moments
         factor = np.divide(xy, yy, out=np.zeros_like(xy), where=yy > 0) if rescaled else 1
         noise = (xx - 2 * factor * xy + factor**2 * yy).sum()
-        signal = (xx - x**2 / np.maximum(count, 1)).sum()
+        spreads = xx - x**2 / np.maximum(count, 1)
+        signal = spreads.sum()
         # A pooled vector hardly varies from picture to picture, and its mean is what it carries.
-        if signal <= 1e-6 * xx.sum() or (rescaled and self.is_vector):
+        if (spreads <= 1e-6 * xx).all() or (rescaled and self.is_vector):
             signal = xx.sum()
         signal = max(signal, count.sum() * least_spread**2)
         snr = 10 * np.log10(max(signal, 1e-30) / noise) if noise > 0 else _BEST_DB

@@ -71,13 +71,11 @@ def quantize(
     return Quantized(quantized, Report(len(fitted), len(held_out), outputs, layers, approximations, warnings))
 
 
-def quantize_roughly(graph: Graph, target: Target, head: Head | None = None) -> Quantized:
-    """From one picture of noise: useless for accuracy, and about as costly as a real build."""
-    return next(rough_versions(graph, target, head))
-
-
 def rough_versions(graph: Graph, target: Target, head: Head | None = None) -> Iterator[Quantized]:
-    """Real weights decide how each SiLU or Mish is approximated, so there is one for each dear way."""
+    """From one picture of noise: useless for accuracy, and about as costly to run as a real build.
+
+    Real weights decide how each SiLU or Mish is approximated, so there is one version for each dear way.
+    """
     rng = np.random.default_rng(0)
     noise = {tensor.name: rng.random(tensor.shape, np.float32) for tensor in graph.inputs}
     ranges = output_ranges(head, graph) if head else {}

@@ -2,7 +2,7 @@
 
 from dpuflow.build.portable.int8 import harmless_layers
 from dpuflow.graph import ops
-from dpuflow.quantizer import quantize_roughly, survey
+from dpuflow.quantizer import rough_versions, survey
 from dpuflow.quantizer.balance import Balance
 from tests.quantizer.checks import placed
 from tests.rewrites.graphs import B4096, Net
@@ -19,14 +19,14 @@ def residual_chain(blocks):
 def test_the_equalizers_moves_grow_with_the_depth_and_not_with_its_square(monkeypatch):
     position, moves = Balance._position, []
     monkeypatch.setattr(Balance, "_position", lambda *given: moves.append(1) or position(*given))
-    quantize_roughly(residual_chain(120), B4096)
+    next(rough_versions(residual_chain(120), B4096))
     assert len(moves) < 120 * 20
 
 
 def test_a_glance_in_stretches_sees_what_one_pass_does(monkeypatch):
-    whole = quantize_roughly(residual_chain(3), B4096).graph
+    whole = next(rough_versions(residual_chain(3), B4096)).graph
     monkeypatch.setattr(survey, "_STRETCH_VALUES", 1000)
-    in_stretches = quantize_roughly(residual_chain(3), B4096).graph
+    in_stretches = next(rough_versions(residual_chain(3), B4096)).graph
     assert {t.name: t.fix_point for t in in_stretches.tensors.values()} == {
         t.name: t.fix_point for t in whole.tensors.values()
     }

@@ -168,12 +168,13 @@ def test_a_segmenter_keeps_a_class_that_calibration_never_showed():
     assert (scores.argmax(-1) == 1).all()
 
 
-def test_a_grid_that_only_looks_flat_for_its_coarse_steps_is_an_alarm():
-    """One channel near 300 takes the steps of its map, and the others are rounded away."""
+@pytest.mark.parametrize("level", [300, 30_000])
+def test_a_grid_that_only_looks_flat_for_its_coarse_steps_is_an_alarm(level):
+    """One large channel takes the steps of its map, and the others are rounded away."""
     net = Net(1, 32, 32, 3)
     y = net.conv(net.conv(net.x, 16, act=Act.RELU), 8)
     last = net.builder.nodes[-1]
-    bias = ops.Parameter(np.float32([300, 0, 0, 0, 0, 0, 0, 0]))
+    bias = ops.Parameter(np.float32([level, 0, 0, 0, 0, 0, 0, 0]))
     net.builder.nodes[-1] = replace(last, op=replace(last.op, bias=bias))
     report = quantized(net.finish(y), Pictures(20), head=YoloxHead(classes=3, strides=(1,))).report
     assert any("badly" in own for own in report.warnings), report

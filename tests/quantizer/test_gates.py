@@ -6,7 +6,7 @@ import pytest
 from dpuflow.dpu.target import Target
 from dpuflow.graph import ops
 from dpuflow.graph.ops import Function
-from dpuflow.quantizer import quantize_roughly, rough_versions
+from dpuflow.quantizer import rough_versions
 from dpuflow.quantizer.gate_forms import FORMS, density, fit
 from tests.quantizer.checks import noise, placed, quantized, run, snr_db
 from tests.rewrites.graphs import B4096, Net, kinds
@@ -55,7 +55,7 @@ def test_a_vector_can_be_gated():
 
 def test_a_rough_graph_takes_the_costliest_gate():
     assert (
-        kinds(quantize_roughly(gated(Function.MISH), B4096).graph)
+        kinds(next(rough_versions(gated(Function.MISH), B4096)).graph)
         == "conv depthwise+relu depthwise+relu add mul conv"
     )
 

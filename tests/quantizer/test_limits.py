@@ -13,7 +13,7 @@ from dpuflow.errors import InputError
 from dpuflow.graph import ops
 from dpuflow.graph.ops import Act, Function
 from dpuflow.partition import split
-from dpuflow.quantizer import quantize_roughly
+from dpuflow.quantizer import rough_versions
 from tests.quantizer.checks import check_legal, noise, placed, quantized, run, scaled, snr_db
 from tests.rewrites.graphs import B4096, SAME, Net
 from tests.rewrites.test_random_graphs import random_graph
@@ -53,7 +53,7 @@ def test_random_graphs_with_wild_weights_compile(seed, length, decades, images):
     for part in split(result):
         if part.on_dpu:
             verify(part.graph, compile_graph(part.graph, B4096))
-    check_legal(graph, quantize_roughly(graph, B4096).graph)
+    check_legal(graph, next(rough_versions(graph, B4096)).graph)
 
 
 def rescale_last(net, weights, bias=None):
