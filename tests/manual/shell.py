@@ -13,6 +13,7 @@ command_not_found_handle() {{
 }}
 PATH=/nowhere
 id() {{ command -p id "$@"; }}
+uname() {{ command -p uname "$@"; }}
 {handed}
 """
 
