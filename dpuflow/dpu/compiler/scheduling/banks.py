@@ -11,6 +11,7 @@ from dpuflow.dpu.compiler.scheduling.commands import Command
 from dpuflow.dpu.compiler.scheduling.tasks import Block
 from dpuflow.dpu.target import BANK_DEPTH
 
+_NO_OFFER = (inf, inf)
 _SLIVER = 8
 _SPLIT_PRICE = 0.3
 """For each word of a block that cuts a gap in two."""
@@ -45,13 +46,15 @@ class FeatureBanks:
         waiting: Callable[[float], float],
     ) -> Offer:
         """`eviction` gives the price of emptying a stretch, and when it is free. `waiting` prices that."""
-        stretches = self.stretches
+        stretches, latest = self.stretches, self._oldest_gap(size)
         terms = [
-            eviction(stretch, stretch.block) if stretch.block else (0.0, stretch.moment)
-            for stretch in stretches
+            _NO_OFFER if own.moment > latest else eviction(own, own.block) if own.block else (0.0, own.moment)
+            for own in stretches
         ]
         count, lowest, best = len(stretches), inf, (0, 0)
         for first, stretch in enumerate(stretches):
+            if terms[first][0] >= lowest:
+                continue
             splits = count > 1 and not (stretch.block or stretches[first - 1].block)
             price, moment, missing, index = _SPLIT_PRICE * size * splits, -inf, size, first - count
             while missing > 0 and price < lowest:
@@ -63,6 +66,12 @@ class FeatureBanks:
             if price < lowest and (price := price + waiting(moment)) < lowest:
                 lowest, best = price, (first, index + count - first)
         return Offer(lowest, *best)
+
+    def _oldest_gap(self, size: int) -> float:
+        """Since when a gap that needs no split has been free. Words that were used later cost more."""
+        pairs = zip(self.stretches[-1:] + self.stretches, self.stretches, strict=False)
+        fitting = (own.moment for before, own in pairs if before.block and not own.block and own.size >= size)
+        return min(fitting, default=inf)
 
     def join_gaps(self, rested: float, fence: Callable[[list[Command]], Command]) -> None:
         """Makes one of neighbouring gaps that were free by then, or too small to matter alone."""
