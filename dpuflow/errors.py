@@ -1,7 +1,11 @@
 """The errors that a user can act on. Any other exception is a fault of ours."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+TERMINAL_CODE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+"""What a terminal would obey, and so must not reach a message."""
 
 
 class DpuflowError(Exception):

@@ -1,7 +1,6 @@
 """What the commands share: their common options, progress bars and output."""
 
 import json
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dpuflow.errors import TERMINAL_CODE
 from dpuflow.progress import Progress
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def console(stderr: bool = False) -> "Console":
 
 def print_error(message: object) -> None:
     """It may quote a stranger's file, whose control codes must not reach the terminal."""
-    print("dpuflow:", re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(message)), file=sys.stderr)
+    print("dpuflow:", TERMINAL_CODE.sub("?", str(message)), file=sys.stderr)
 
 
 def print_json(document: object) -> None:

@@ -11,12 +11,9 @@ XmodelFile = Annotated[Path, typer.Argument(metavar="X.xmodel", help="A compiled
 
 
 def check_output(path: Path, suffix: str, *sources: Path) -> None:
-    try:
-        if path.is_char_device():
-            return
-        if path.suffix.lower() != suffix or path.is_dir():
-            raise InputError(f"{path}: give the name of a file that ends in {suffix}")
-        if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
-            raise InputError(f"{path}: is also an input, which would be lost; choose another name")
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from error
+    if path.is_char_device():
+        return
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise InputError(f"{path}: give the name of a file that ends in {suffix}")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
+        raise InputError(f"{path}: is also an input, which would be lost; choose another name")

@@ -76,6 +76,12 @@ def _feature_map(shape: Shape) -> tuple[int, int, int]:
     return shape[1], shape[2], shape[3]
 
 
+def as_map(shape: Shape) -> tuple[int, int, int]:
+    """The last three axes as height, width and channels. Those that it lacks are 1."""
+    height, width, channels = (1, 1, 1, *shape)[-3:]
+    return height, width, channels
+
+
 def _for_each_channel(shape: Shape, *arrays: np.ndarray) -> Shape:
     for size in {np.size(array) for array in arrays} - {1, *shape[-1:]}:
         raise ValueError(f"has values for {size} channels, and gets the shape {shape}")

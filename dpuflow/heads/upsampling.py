@@ -13,7 +13,7 @@ def without_upsampling(graph: Graph, head: SegmentationHead) -> tuple[Graph, Seg
 
     The decoder resizes straight to the frame, and only where classes meet.
     """
-    if any(tensor.fix_point is not None for tensor in graph.tensors.values()):
+    if graph.is_quantized:
         return graph, head
     names = head.outputs or graph.outputs
     if set(names) < set(graph.outputs):

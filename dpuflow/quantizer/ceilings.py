@@ -59,7 +59,7 @@ def _on_maps(graph: Graph) -> Graph:
         shape = node.output.shape
         if len(shape) != 4 and (is_gated(node) or _is_hard_sigmoid(node)):
             tensor: Tensor = graph.operands(node)[0]
-            for op in (ops.Reshape((1, *(1, 1, 1, *shape)[-3:])), node.op):
+            for op in (ops.Reshape((1, *ops.as_map(shape))), node.op):
                 tensor = builder.add(op, tensor, origin=node.origin, name=f"{node.name}_map")
             node = replace(node, op=ops.Reshape(shape), inputs=(tensor.name,))
         builder.nodes.append(node)

@@ -1,4 +1,4 @@
-"""What a report shows of the quantizer's record, which a manifest holds as free-form data."""
+"""What a report shows of the quantizer's record, with bounds that its figures can draw."""
 
 from pydantic import BaseModel
 

@@ -53,7 +53,7 @@ class Artefacts:
         return Loaded(model, self.digests.key(model), None)
 
     def calibration(self, subject: Subject, loaded: Loaded, folder: Path | None) -> Calibration:
-        if any(tensor.fix_point is not None for tensor in loaded.model.graph.tensors.values()):
+        if loaded.model.graph.is_quantized:
             return Calibration()
         images = own_images(subject.recipe, folder) or listed_images(
             subject.recipe, loaded.model, self.progress

@@ -1,6 +1,5 @@
 """The study file."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
@@ -8,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from dpuflow.boards import Precision
 from dpuflow.deployment.benchmarking import MOST_STREAMS
-from dpuflow.errors import InputError, suggestion
+from dpuflow.errors import TERMINAL_CODE, InputError, suggestion
 from dpuflow.evaluation.accuracy import FOR_SCORING
 from dpuflow.model import Spec
 from dpuflow.recipes.format import InputSize
@@ -27,7 +26,7 @@ OneOrMore = Annotated[
 
 
 def _plain(text: str) -> str:
-    if re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", text):
+    if TERMINAL_CODE.search(text):
         raise ValueError("holds a control code. In a path, write / in place of a backslash")
     return text
 

@@ -18,7 +18,7 @@ from dpuflow.build.manifest import MANIFEST
 from dpuflow.errors import CheckFailed, DpuflowError, InputError
 from dpuflow.model import Model
 from dpuflow.processes import Processes
-from dpuflow.progress import Progress, silent
+from dpuflow.progress import Progress, counted, silent
 from dpuflow.recipes import Recipe
 
 _NO_BUDGETS = Budgets()
@@ -118,10 +118,7 @@ def _run_all(work: list[_Job], processes: int, progress: Progress) -> Iterator[l
 
     threads = ThreadPoolExecutor(processes)
     try:
-        progress("Checking", 0, len(work))
-        for done, checks in enumerate(threads.map(run, work), 1):
-            progress("Checking", done, len(work))
-            yield checks
+        yield from counted(progress, "Checking", threads.map(run, work), len(work))
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
         workers.close()

@@ -20,7 +20,7 @@ def require_compilable(graph: Graph, target: Target) -> None:
 
 
 def _rough_cycles(node: Node, graph: Graph, target: Target) -> int:
-    height, width, channels = (1, 1, 1, *node.output.shape)[-3:]
+    height, width, channels = ops.as_map(node.output.shape)
     is_dense = isinstance(node.op, ops.Filter) and not node.op.is_depthwise
     lanes = target.conv_rows * target.word_bytes ** (1 + is_dense)
     return max(graph.macs(node) // lanes, height * max(width * target.words(channels), _SHORTEST_ROW))

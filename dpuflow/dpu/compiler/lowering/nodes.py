@@ -18,8 +18,7 @@ _MOST_WAITING = 32
 
 
 def _extent(tensor: Tensor) -> Extent:
-    height, width, channels = (1, 1, 1, *tensor.shape)[-3:]
-    return height, width, channels
+    return ops.as_map(tensor.shape)
 
 
 def _fix(tensor: Tensor) -> int:
