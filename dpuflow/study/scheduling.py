@@ -1,8 +1,9 @@
 """Follows many cells at once. Each is a generator that yields the futures that it waits for."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ class Scheduler:
         self._lanes: dict[Lane, ThreadPoolExecutor] = {}
         self._futures: dict[Hashable, Future] = {}
         self._host_work: set[Future] = set()
+        self._threads: set[threading.Thread] = set()
+        self._is_closed = False
         self._finished = SimpleQueue[Future]()
         self.quiet: Future = Future()
         """Done once only boards have work left, so that this machine can be measured undisturbed."""
@@ -31,11 +34,18 @@ class Scheduler:
         if key not in self._futures:
             if lane not in self._lanes:
                 self._lanes[lane] = ThreadPoolExecutor(lane.width)
-            self._futures[key] = future = self._lanes[lane].submit(work, *arguments)
+            self._futures[key] = future = self._lanes[lane].submit(self._work, work, *arguments)
             if not lane.is_board:
                 self._host_work.add(future)
             future.add_done_callback(self._finished.put)
         return self._futures[key]
+
+    def _work(self, work: Callable[..., object], *arguments: object) -> object:
+        """An executor forgets a thread if Ctrl-C comes while it starts it, so each thread signs in here."""
+        self._threads.add(threading.current_thread())
+        if self._is_closed:
+            raise CancelledError
+        return work(*arguments)
 
     def run(self, cells: Iterable[Steps]) -> None:
         waiting: dict[Future, list[Steps]] = defaultdict(list)
@@ -51,11 +61,12 @@ class Scheduler:
 
     def close(self, stop: Callable[[], None]) -> None:
         """`stop` makes the jobs that are under way end soon."""
+        self._is_closed = True
         for lane in self._lanes.values():
             lane.shutdown(wait=False, cancel_futures=True)
         stop()
-        for lane in self._lanes.values():
-            lane.shutdown()
+        for thread in list(self._threads):
+            thread.join()
 
 
 def _resumed(cell: Steps, future: Future) -> Future | None:
